@@ -1,0 +1,1 @@
+"""What runs on a device: features, local training and the ClientApp."""

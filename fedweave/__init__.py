@@ -1,0 +1,1 @@
+"""Multimodal federated learning for edge devices, on Flower."""

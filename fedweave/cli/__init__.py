@@ -1,0 +1,28 @@
+"""The command line. Commands import what they need when they run, so `--help` is instant."""
+
+import sys
+
+import typer
+
+from fedweave.cli import completion, data, deploy, model, run, study
+from fedweave_core.errors import FedweaveError
+from fedweave_core.progress import show_log
+
+app = typer.Typer(
+    help="Multimodal federated learning for edge devices, on Flower.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (run, data, model, study, completion, deploy):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    """Run a command. An error that users can act on is shown without a traceback."""
+    show_log()
+    try:
+        app()
+    except (FedweaveError, OSError) as error:
+        sys.exit(f"Error: {error}")

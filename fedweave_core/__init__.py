@@ -1,0 +1,1 @@
+"""What devices and server share. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""What the completion service and its clients share."""

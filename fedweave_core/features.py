@@ -1,0 +1,17 @@
+"""Extracted features: what a device trains on."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Features:
+    """Feature rows by modality name. The values of an absent row are zero."""
+
+    values: dict[str, np.ndarray]  # float32, samples by width; width 0 if no sample has it
+    present: dict[str, np.ndarray]  # bool, one per sample
+    fingerprints: dict[str, str]  # weights and preprocessing; "" if no sample has the modality
+    completed: dict[str, np.ndarray] = field(default_factory=dict)  # bool: present, but filled in
+    unreadable: dict[str, list[str]] = field(default_factory=dict)  # a reason per bad cell
+    extracted: int = 0  # cells that were not in the cache

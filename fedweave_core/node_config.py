@@ -1,0 +1,22 @@
+"""A node's own configuration: what `flower-supernode --node-config` was given."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from fedweave_core.schema import Int, Schema
+
+
+class NodeConfig(Schema):
+    """A real device names `data`. A node without it hosts a share of the simulated devices."""
+
+    data: Path | None = None
+    name: str | None = Field(None, pattern=r"^[\w.-]{1,64}$")
+    state_dir: Path | None = None
+    models_dir: Path | None = None
+    completion_service: str | None = None
+    completion_ca: Path | None = None
+    completion_token_file: Path | None = None
+    allow_embedding_upload: bool = False
+    partition_id: Int = Field(0, ge=0)
+    num_partitions: Int = Field(1, ge=1)

@@ -1,0 +1,51 @@
+"""The sample table that every reader returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from fedweave_core.modality import Modality
+
+Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True, slots=True)
+class MediaFile:
+    """An image, recording or video, opened only when its features are not cached."""
+
+    path: Path
+    member: str | None = None  # a file inside the zip archive at `path`
+    start: float | None = None  # seconds
+    end: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path}/{self.member}" if self.member else str(self.path)
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """A cell that the reader could not load. It counts as a missing modality."""
+
+    reason: str  # names the file
+
+
+# Text is a str, a signal an array of steps by channels, a vector a 1-d array. None is missing.
+Cell = str | np.ndarray | MediaFile | Unreadable | None
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    """Samples in columns. Every list has one entry per sample."""
+
+    modalities: dict[str, Modality]
+    cells: dict[str, list[Cell]]
+    labels: list[str]  # "" where a sample is read for prediction
+    splits: list[Split]
+    devices: list[str] | None = None  # "" for a sample that no device owns
+    groups: list[str] | None = None
+    source_rows: list[int] | None = None  # the manifest row, from 0, that a window was cut from
+
+    def __len__(self) -> int:
+        return len(self.labels)

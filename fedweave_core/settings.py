@@ -1,0 +1,107 @@
+"""The one settings model behind the YAML file, `--set` and Flower's run config."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator
+
+from fedweave_core.completion.settings import CompletionSettings
+from fedweave_core.modality import Modality
+from fedweave_core.plugins import anchor_plugin
+from fedweave_core.schema import Float, Int, Schema
+
+MAX_MODALITIES = 32
+
+StrategyName = Literal["fedmac", "msa", "fedavg", "fedprox", "fedrs", "fedopt", "fedcor", "autofed"]
+
+
+class Settings(Schema):
+    """Everything that decides a run. `docs/settings.md` explains each entry."""
+
+    # Data
+    data: Path | None = None
+    dataset: str | None = None
+    dataset_options: dict[str, Any] = Field(default_factory=dict)
+    modalities: dict[str, Modality] = Field(default_factory=dict, max_length=MAX_MODALITIES)
+    classes: list[str] | None = Field(None, min_length=2)
+
+    # The simulated fleet
+    devices: Int | None = Field(None, ge=1, le=1_000_000)
+    partition: Literal["natural", "dirichlet", "iid"] | None = None
+    dirichlet_alpha: Float | None = Field(None, gt=0)
+    missing_rate: Float = Field(0.0, ge=0, le=1)
+    missing_modalities: list[str] | None = None
+    existence_rate: Float = Field(1.0, gt=0, le=1)
+
+    # The run
+    head: str = "fsm"
+    strategy: StrategyName = "fedmac"
+    start: Literal["closed-form", "random"] = "closed-form"
+    rounds: Int = Field(200, ge=1, le=1_000_000)
+    participation: Float | None = Field(None, gt=0, le=1)
+    validate_every: Int = Field(5, ge=1)
+    seed: Int = Field(0, ge=0, lt=2**63)
+    completion: CompletionSettings = Field(default_factory=CompletionSettings)
+
+    # The head and local training
+    width: Int = Field(32, ge=4, le=1024, multiple_of=4)
+    tokens: Int = Field(2, ge=1, le=16)
+    learning_rate: Float = Field(0.05, gt=0)
+    batch_size: Int = Field(16, ge=1, le=65_536)
+    local_epochs: Int = Field(1, ge=1, le=1000)
+    logit_adjustment: Float = Field(1.0, ge=0)
+    modality_dropout: Float = Field(0.2, ge=0, lt=1)
+    distillation: Float = Field(0.0, ge=0, le=1)
+    masking: bool = True
+
+    # Strategies
+    server_learning_rate: Float = Field(1.0, gt=0)
+    history_rounds: Int = Field(3, ge=0, le=100)
+    history_weight: Float = Field(0.5, ge=0)
+    agreement_floor: Float = Field(0.5, ge=0, le=1)
+    msa_temperature: Float = Field(1.0, gt=0)
+    msa_models: Literal["per-set", "global"] = "per-set"
+    proximal_mu: Float = Field(0.01, gt=0)
+    fedrs_factor: Float = Field(0.5, ge=0, le=1)
+    server_momentum: Float = Field(0.9, ge=0, lt=1)
+
+    # A real fleet
+    min_nodes: Int = Field(1, ge=1)
+    join_timeout: Float = Field(300.0, gt=0)
+    round_timeout: Float = Field(600.0, gt=0)
+    quorum: Float = Field(0.5, gt=0, le=1)
+
+    # Privacy
+    secure_sum: bool = True
+    privacy_epsilon: Float | None = Field(None, gt=0)
+    privacy_delta: Float = Field(1e-5, gt=0, lt=1)
+    privacy_clip: Float = Field(0.1, gt=0)
+
+    @field_validator("modalities")
+    @classmethod
+    def _check_names(cls, modalities: dict[str, Modality]) -> dict[str, Modality]:
+        for name in modalities:
+            if re.search(r"[+/]", name) or not name.strip():
+                raise ValueError(
+                    f"'{name}' cannot name a modality. Use a name without + or /, "
+                    "and give the manifest's heading as `column`."
+                )
+        return modalities
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _classes_are_text(cls, classes: Any) -> Any:
+        return [str(name) for name in classes] if isinstance(classes, list) else classes
+
+    def anchored(self, base: Path) -> Self:
+        """These settings with every relative path read from `base`."""
+        return self.model_copy(
+            update={
+                "data": self.data and (base / self.data.expanduser()).resolve(),
+                "dataset": self.dataset and anchor_plugin(self.dataset, base),
+                "head": anchor_plugin(self.head, base),
+                "modalities": {name: m.anchored(base) for name, m in self.modalities.items()},
+                "completion": self.completion.anchored(base),
+            }
+        )

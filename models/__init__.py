@@ -1,0 +1,1 @@
+"""Frozen extractors and trained heads."""
