@@ -1,0 +1,152 @@
+"""Features on disk, found by the content of a cell. Any number of processes may share them."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from fedweave_core.errors import DataError, RunError
+from fedweave_core.paths import cache_dir
+from fedweave_core.samples import Cell, MediaFile, Unreadable
+from models.extractors.media import file_stamp, open_media
+
+_FOLDER = "features-v1"
+_KEYS_PER_QUERY = 900
+_BUSY_SECONDS = 120
+_FLOAT = np.dtype("<f4")
+
+
+class Store:
+    """Bytes by key in one SQLite file. A write is whole or absent, even after SIGKILL."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def read(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        """The entries that exist among `keys`, in no particular order."""
+        for first in range(0, len(keys), _KEYS_PER_QUERY):
+            some = keys[first : first + _KEYS_PER_QUERY]
+            marks = ",".join("?" * len(some))
+            query = f"SELECT key, value FROM entries WHERE key IN ({marks})"
+            yield from self._connection.execute(query, some).fetchall()
+
+    def write(self, entries: Mapping[bytes, bytes]) -> None:
+        with self._connection:
+            self._connection.executemany(
+                "INSERT OR IGNORE INTO entries VALUES (?, ?)", entries.items()
+            )
+
+
+class FeatureCache:
+    """The vectors of one extractor."""
+
+    def __init__(self, store: Store, lock: FileLock) -> None:
+        self._store = store
+        self.lock = lock  # held while extracting, so that two processes never do the same work
+
+    def read(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
+        return ((key, np.frombuffer(value, _FLOAT)) for key, value in self._store.read(keys))
+
+    def write(self, vectors: Mapping[bytes, np.ndarray]) -> None:
+        self._store.write({key: v.astype(_FLOAT).tobytes() for key, v in vectors.items()})
+
+
+@contextmanager
+def open_cache(fingerprint: str) -> Iterator[FeatureCache]:
+    """The cache of the extractor with this fingerprint."""
+    with _open_store(fingerprint) as store:
+        yield FeatureCache(store, FileLock(_folder() / f"{fingerprint}.busy", mode=0o600))
+
+
+def content_keys(cells: Sequence[Cell]) -> list[bytes | Unreadable | None]:
+    """A digest of each cell's content. A file is read only if it changed since the last time."""
+    files = _file_digests([cell for cell in cells if isinstance(cell, MediaFile)])
+    keys: list[bytes | Unreadable | None] = []
+    for cell in cells:
+        if isinstance(cell, np.ndarray):
+            keys.append(_digest(f"{cell.dtype.str}{cell.shape}".encode() + cell.tobytes()))
+        elif isinstance(cell, str):
+            keys.append(_digest(b"text " + _encoded(cell)) if cell.strip() else None)
+        elif isinstance(cell, MediaFile):
+            key = next(files)
+            if isinstance(key, bytes) and (cell.start, cell.end) != (None, None):
+                key = _digest(key + f"{cell.start} {cell.end}".encode())
+            keys.append(key)
+        else:
+            keys.append(cell)
+    return keys
+
+
+def _file_digests(files: Sequence[MediaFile]) -> Iterator[bytes | Unreadable]:
+    if not files:
+        return iter(())
+    stamps = [_stamp(media) for media in files]
+    digests: list[bytes | Unreadable] = []
+    with _open_store("files") as store:
+        known = dict(store.read([stamp for stamp in stamps if stamp]))
+        fresh: dict[tuple[Path, str | None], bytes | Unreadable] = {}
+        learnt = {}
+        for media, stamp in zip(files, stamps, strict=True):
+            if stamp in known:
+                digests.append(known[stamp])
+                continue
+            place = media.path, media.member
+            digest = fresh[place] = fresh.get(place) or _read_digest(media)
+            digests.append(digest)
+            if stamp and isinstance(digest, bytes):
+                learnt[stamp] = digest
+        store.write(learnt)
+    return iter(digests)
+
+
+def _stamp(media: MediaFile) -> bytes:
+    stamp = file_stamp(media.path)
+    return _digest(_encoded(f"{stamp}|{media.member}")) if stamp else b""
+
+
+def _read_digest(media: MediaFile) -> bytes | Unreadable:
+    try:
+        with open_media(media) as file:
+            return hashlib.file_digest(file, "sha256").digest()[:20]  # type: ignore[arg-type]
+    except DataError as error:
+        return Unreadable(str(error))
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:20]
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _folder() -> Path:
+    folder = cache_dir() / _FOLDER
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def _open_store(name: str) -> Iterator[Store]:
+    path = _folder() / f"{name}.sqlite"
+    try:
+        # SQLite does not wait for another process while it turns WAL on.
+        with FileLock(path.with_suffix(".lock"), mode=0o600):
+            if not path.exists():  # closing any descriptor would drop this process's SQLite locks
+                path.touch(mode=0o600)
+            connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level="IMMEDIATE")
+            connection.executescript(
+                "PRAGMA page_size=32768; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
+                "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, value BLOB NOT NULL)"
+            )
+        with closing(connection):
+            yield Store(connection)
+    except sqlite3.DatabaseError as error:
+        raise RunError(
+            f"Cannot use the feature cache {path}: {error}. Check the free disk space, or delete "
+            "the file: it holds nothing that cannot be extracted again."
+        ) from error
