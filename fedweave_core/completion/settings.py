@@ -13,6 +13,7 @@ class CompletionSettings(Schema):
 
     method: Literal["mask", "mean", "linear", "diffusion"] = "mask"
     trust: Float = Field(0.5, gt=0, le=1)
+    service: str | None = None
 
     def anchored(self, base: Path) -> Self:
         """These settings with their paths made absolute."""
