@@ -24,6 +24,7 @@ class Modality(Schema):
     channels: list[str] | None = None
     window: Int | None = Field(None, gt=0)
     stride: Int | None = Field(None, gt=0)
+    sound: bool | None = None  # false keeps a video's sound from becoming a modality
 
     @model_validator(mode="before")
     @classmethod
@@ -38,6 +39,19 @@ class Modality(Schema):
         if self.model and (local := base / Path(self.model).expanduser()).exists():
             changes["model"] = str(local.resolve())
         return self.model_copy(update=changes)
+
+
+def with_sound(modalities: dict[str, Modality]) -> dict[str, Modality]:
+    """`modalities` plus `<name>_sound` for each video whose sound is not already declared."""
+    heard = {m.column or name for name, m in modalities.items() if m.kind == "audio"}
+    return modalities | {
+        f"{name}_sound": Modality(kind="audio", column=m.column or name)
+        for name, m in modalities.items()
+        if m.kind == "video"
+        and m.sound is not False
+        and (m.column or name) not in heard
+        and f"{name}_sound" not in modalities
+    }
 
 
 def set_name(modalities: Iterable[str]) -> str:

@@ -1,0 +1,91 @@
+"""From files to a sample table: a user's manifest, a public data set or a plug-in reader."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedweave_core.errors import DataError, SettingsError, suggest
+from fedweave_core.modality import Modality, with_sound
+from fedweave_core.plugins import load_plugin
+from fedweave_core.readers.splits import with_validation
+from fedweave_core.samples import SampleTable
+from fedweave_core.settings import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DATASETS = {
+    name: f"fedweave_core.readers.datasets.{name.replace('-', '_')}:read"
+    for name in (
+        "crisis-mmd",
+        "fsdd",
+        "mvsa-single",
+        "oxford-pet",
+        "ucf101",
+        "uci-har",
+        "ur-fall",
+        "watch",
+    )
+}
+
+
+def read_samples(settings: Settings, *, own_device: bool = False) -> SampleTable:
+    """The samples that `settings` names, with every modality resolved.
+
+    With `own_device`, `data` is one real device's manifest, which may lack some modalities.
+    """
+    is_manifest = settings.dataset in (None, "manifest")
+    if is_manifest or (own_device and settings.data and settings.data.suffix.lower() == ".csv"):
+        from fedweave_core.readers.manifest import read_manifest
+
+        return read_manifest(settings, own_device=own_device)
+
+    table = load_plugin("reader", str(settings.dataset), DATASETS)(settings)
+    _check_table(table, settings)
+    return with_validation(_select(table, settings.modalities or table.modalities))
+
+
+def read_unlabelled(
+    source: "Path | pd.DataFrame | Sequence[Mapping[str, Any]]", modalities: dict[str, Modality]
+) -> "tuple[SampleTable, pd.DataFrame]":
+    """Samples to predict, from any subset of `modalities`, and the input rows as text."""
+    from fedweave_core.readers.manifest import read_for_prediction
+
+    return read_for_prediction(source, modalities)
+
+
+def _check_table(table: object, settings: Settings) -> None:
+    reader = f"The reader '{settings.dataset}'"
+    if not isinstance(table, SampleTable):
+        raise DataError(f"{reader} must return a SampleTable, not {type(table).__name__}.")
+    if not len(table):
+        raise DataError(f"{reader} found no samples in {settings.data}. Check `data`.")
+    columns = [table.cells.get(name, []) for name in table.modalities]
+    extras = [column for column in (table.devices, table.groups) if column is not None]
+    if any(len(column) != len(table) for column in (*columns, table.splits, *extras)):
+        raise DataError(f"{reader} must give every column one entry per label.")
+    if unknown := set(table.splits) - {"train", "val", "test"}:
+        raise DataError(f"{reader} gave the split {unknown.pop()!r}. Use train, val or test.")
+
+
+def _select(table: SampleTable, wanted: dict[str, Modality]) -> SampleTable:
+    """The `wanted` modalities of a data set, each with the user's choices laid over it."""
+    modalities, cells = {}, {}
+    for name, choice in with_sound(wanted).items():
+        source = name if name in table.modalities else choice.column or name
+        if source not in table.modalities:
+            raise SettingsError(
+                f"This data set has no modality '{source}'. {suggest(source, table.modalities)} "
+                f"It has {', '.join(table.modalities)}."
+            )
+        offered = table.modalities[source]
+        if choice.kind != offered.kind and (offered.kind, choice.kind) != ("video", "audio"):
+            raise SettingsError(f"'{source}' is of kind {offered.kind} here, not {choice.kind}.")
+        for fixed in ("rate", "channels", "window", "stride"):
+            if getattr(choice, fixed) not in (None, getattr(offered, fixed)):
+                raise SettingsError(f"This data set fixes the `{fixed}` of '{name}'. Leave it out.")
+        base = offered if choice.kind == offered.kind else choice
+        modalities[name] = base.model_copy(update=choice.model_dump(exclude_defaults=True))
+        cells[name] = table.cells[source]
+    return replace(table, modalities=modalities, cells=cells)

@@ -1,0 +1,47 @@
+"""Fetch an archive into the cache, once."""
+
+import io
+import zipfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from fedweave_core.errors import DataError
+from fedweave_core.paths import cache_dir, write_atomically
+from fedweave_core.progress import log, progress
+
+MAX_BYTES = 500_000_000
+TIMEOUT_SECONDS = 30
+
+
+def download_zip(url: str, name: str) -> Path:
+    """The cached copy of the zip at `url`. A broken download is never kept."""
+    path = cache_dir() / name
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            write_atomically(path, _fetch_zip(url, name))
+    return path
+
+
+def _fetch_zip(url: str, name: str) -> bytes:
+    from http.client import HTTPException
+    from urllib.request import urlopen
+
+    log.info("Downloading %s", url)
+    content = io.BytesIO()
+    try:
+        with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+            # The bar is full at 60 MB, UCI-HAR's size, when the server does not give a length.
+            with progress(f"{name}, kB", (response.length or 60_000_000) // 1000) as advance:
+                while chunk := response.read(100_000):
+                    advance(content.write(chunk) // 1000)
+                    if content.tell() > MAX_BYTES:
+                        raise OSError("it is far larger than expected")
+        if not zipfile.is_zipfile(content):
+            raise OSError("what arrived is not a whole zip file")
+    except (OSError, HTTPException) as error:
+        raise DataError(
+            f"Cannot download {url}: {error}. Try again, or fetch it yourself and pass "
+            "--set data=FILE.zip."
+        ) from error
+    return content.getvalue()
