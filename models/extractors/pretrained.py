@@ -26,17 +26,17 @@ class Pretrained(Extractor):
 
     takes_model = True
     extra: ClassVar[str]  # installs the libraries
+    hint: ClassVar[str] = "a hub name or a folder"
 
     def __init__(self, modality: Modality, *, models_dir: Path | None = None) -> None:
         super().__init__(modality, models_dir=models_dir)
         if not modality.model:
-            raise SettingsError(f"The extractor '{modality.extractor}' needs {self.model_hint()}")
+            raise SettingsError(
+                f"The extractor '{modality.extractor}' needs a `model`: {self.hint}."
+            )
         self.model = modality.model
         self._network: Any = None
         self._loading = threading.Lock()
-
-    def model_hint(self) -> str:
-        return "a `model`: a hub name or a folder."
 
     @cached_property
     def source(self) -> Path:
@@ -69,6 +69,20 @@ class Pretrained(Extractor):
                 with weights.loading(self.source), needs_extra(self.extra):
                     self._network = self.load()
             return self._network
+
+
+class SingleFile(Pretrained):
+    """Its model is one file, not a folder."""
+
+    @cached_property
+    def source(self) -> Path:
+        return weights.model_file(self.model, self.models_dir)
+
+    def files(self) -> list[Path]:
+        return [self.source]
+
+    def identity(self) -> Any:
+        return [weights.remembered(weights.file_digest, path) for path in self.files()]
 
 
 @cache
