@@ -8,6 +8,7 @@ QUIET_ENVIRONMENT = {
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",  # `ray start` would report that the statistics are off
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
 

@@ -1,0 +1,1 @@
+"""A stock Flower app. It starts from features that are already extracted and scaled."""

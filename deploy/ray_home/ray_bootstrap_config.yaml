@@ -1,0 +1,2 @@
+# Without this file in its HOME, Ray asks the cloud metadata addresses where it runs.
+{}

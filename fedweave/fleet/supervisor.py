@@ -1,0 +1,118 @@
+"""Keep a fleet's run going: submit it, resume it after any fault, and deliver its model."""
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from filelock import FileLock, Timeout
+
+from fedweave.fleet.devices import fleet_link, sync_registrations
+from fedweave.fleet.record import FleetError, read_fleet
+from fedweave.link import Link
+from fedweave.project import build_app
+from fedweave.submit import follow, run_config
+from fedweave_core.errors import RunError
+from fedweave_core.experiment import load_settings, read_yaml
+from fedweave_core.progress import log
+from fedweave_core.schema import setting_name
+from fedweave_core.settings import Settings
+
+CURRENT_RUN = Path("runs/current")
+POLL_SECONDS = 2
+LONGEST_PAUSE = 300
+_SAME_RUN = {"rounds", "min-nodes", "join-timeout", "round-timeout", "quorum"}
+
+
+@dataclass(frozen=True)
+class Job:
+    """The run that a supervisor keeps going."""
+
+    settings: Settings
+    out: Path
+    awaits_everyone: bool
+
+    def awaited(self, online: set[str], registered: set[str]) -> str | None:
+        """What must happen before a submission is of use. None if it is of use now."""
+        if finished_rounds(self.out) >= self.settings.rounds and (self.out / _DELIVERED).exists():
+            if online - (done := delivered(self.out)):
+                return None
+            absent = ", ".join(sorted(registered - done))
+            return f"The model awaits {absent}." if absent else "Every device has the model."
+        if self.awaits_everyone and not finished_rounds(self.out) and registered - online:
+            absent = ", ".join(sorted(registered - online))
+            return f"Waiting for {absent}. To start without, set `min-nodes` in the experiment."
+        if len(online) < self.settings.min_nodes:
+            return f"{len(online)} of the {self.settings.min_nodes} devices needed are online."
+        return None
+
+
+_DELIVERED = "delivered.json"
+
+
+def supervise(folder: Path) -> NoReturn:
+    """Run until stopped. The experiment is read once, so an edit counts from the next start."""
+    try:
+        with FileLock(folder / "supervisor.lock", blocking=False):
+            _supervise(folder, _plan(folder))
+    except Timeout:
+        raise FleetError(f"{folder} is already supervised, as by fedweave-run.service.") from None
+
+
+def delivered(run: Path) -> set[str]:
+    """The devices that hold a run's final model."""
+    path = run / _DELIVERED
+    return set(json.loads(path.read_bytes())) if path.exists() else set()
+
+
+def finished_rounds(run: Path) -> int:
+    """The last round in a run's metrics, which the server may be writing."""
+    path = run / "metrics.jsonl"
+    whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return json.loads(whole_lines[-1])["round"] if whole_lines else 0
+
+
+def _plan(folder: Path) -> Job:
+    experiment = read_fleet(folder).experiment
+    settings = load_settings(experiment)
+    identity = {key: value for key, value in settings.plain().items() if key not in _SAME_RUN}
+    digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
+    current = folder / CURRENT_RUN
+    out = current.with_name(f"{experiment.stem}-{digest}")
+    current.parent.mkdir(exist_ok=True)
+    current.unlink(missing_ok=True)
+    current.symlink_to(out.name)
+    return Job(settings, out, "min-nodes" not in map(setting_name, read_yaml(experiment)))
+
+
+def _supervise(folder: Path, job: Job) -> NoReturn:
+    app, config = build_app(), run_config(job.settings, out=job.out, resume=True)
+    pause, last_news = POLL_SECONDS, None
+    while True:
+        before, submitted = (finished_rounds(job.out), delivered(job.out)), False
+        try:
+            with fleet_link(folder, read_fleet(folder)) as link:
+                sync_registrations(folder, link)
+                _stop_leftovers(link, job.out.parent)
+                nodes = link.nodes()
+                online = {node.name for node in nodes if node.status == "online"}
+                news = job.awaited(online, {node.name for node in nodes})
+                if submitted := not news:
+                    follow(link, link.start(app, config))
+        except RunError as error:
+            news = str(error)
+        if news and news != last_news:
+            log.info("%s", news)
+        last_news = news
+        in_vain = submitted and before == (finished_rounds(job.out), delivered(job.out))
+        pause = min(2 * pause, LONGEST_PAUSE) if in_vain else POLL_SECONDS
+        time.sleep(pause)
+
+
+def _stop_leftovers(link: Link, runs: Path) -> None:
+    """End our runs that nobody follows, which a crash or a restart leaves behind."""
+    for run in link.active_runs():
+        if "out" in run.override_config and Path(run.override_config["out"].string).parent == runs:
+            link.stop(run.run_id)

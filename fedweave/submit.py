@@ -1,0 +1,59 @@
+"""Submit a run to Flower, show its log, and tell whether it succeeded."""
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedweave.project import build_app
+from fedweave_core.errors import RunError
+from fedweave_core.progress import log
+from fedweave_core.quiet import silence_flower
+from fedweave_core.settings import Settings
+
+if TYPE_CHECKING:
+    from fedweave.link import Link
+
+_FOLDER_LINE = re.compile(r"Run folder: (.+)")
+
+
+def submit(settings: Settings, connection: str, *, out: Path | None, resume: bool) -> Path:
+    """Run on a SuperLink connection, or on a private simulation for `local`.
+
+    Returns the run folder, which is on the link's machine.
+    """
+    silence_flower()
+    from fedweave.link import link_at, link_named
+    from fedweave.simulation_link import simulation_link, simulation_size
+
+    config = run_config(settings, out=out, resume=resume)
+    if connection == "local":
+        size = simulation_size()
+        with simulation_link() as address, link_at(address) as link:
+            return follow(link, link.start(build_app(), config, size))
+    with link_named(connection) as link:
+        run_id = link.start(build_app(), config)
+        try:
+            return follow(link, run_id)
+        except KeyboardInterrupt:
+            log.warning("The run goes on. To end it: flwr stop %d %s", run_id, connection)
+            raise
+
+
+def run_config(settings: Settings, *, out: Path | None, resume: bool) -> dict[str, Any]:
+    """Flower's run config for resolved settings."""
+    return {"settings": json.dumps(settings.plain()), "out": str(out or ""), "resume": resume}
+
+
+def follow(link: "Link", run_id: int) -> Path:
+    """Show a run's log until it ends, and return its folder. Raises RunError if it failed."""
+    folder = None
+    for line in link.log(run_id):
+        log.info("%s", line)
+        if not folder and (found := _FOLDER_LINE.search(line)):
+            folder = Path(found[1])
+    if failure := link.failure(run_id):
+        raise RunError(f"The run failed: {failure}")
+    if not folder:
+        raise RunError(f"Run {run_id} completed, but its log does not name a run folder.")
+    return folder
