@@ -14,6 +14,10 @@ from fedweave_core.samples import Cell, MediaFile, SampleTable, Unreadable
 from models.extractors import Extractor, make_extractor
 
 _REASONS_SHOWN = 5
+_SMALL_JOB = 64  # cells
+_MOST_KEPT = 8
+
+_kept: dict[str, Extractor] = {}
 
 
 def extract_features(
@@ -40,6 +44,16 @@ def extract_features(
         unreadable={name: column.reasons() for name, column in columns.items() if column.failures},
         extracted=sum(column.extracted for column in columns.values()),
     )
+
+
+def _warm(extractor: Extractor, *, keep: bool) -> Extractor:
+    """Small jobs, such as predictions, keep their model loaded. Large ones free it for training."""
+    extractor = _kept.pop(extractor.fingerprint, extractor)
+    if keep:
+        _kept[extractor.fingerprint] = extractor
+        for oldest in list(_kept)[:-_MOST_KEPT]:
+            _kept.pop(oldest, None)
+    return extractor
 
 
 class _Column:
@@ -69,14 +83,12 @@ class _Column:
             total = len(self._waiting)
             self._take_cached(list(self._waiting), cache)
             if keys := list(self._waiting):
+                extractor = _warm(extractor, keep=len(keys) <= _SMALL_JOB)
                 with progress(f"Extracting {self.name}", total, total - len(keys)) as advance:
                     for first in range(0, len(keys), extractor.batch_size):
                         batch = keys[first : first + extractor.batch_size]
-                        with cache.lock:
-                            self._take_cached(batch, cache)
-                            self._extract(
-                                [k for k in batch if k in self._waiting], extractor, cache
-                            )
+                        self._take_cached(batch, cache)  # another process may have got there
+                        self._extract([k for k in batch if k in self._waiting], extractor, cache)
                         advance(len(batch))
         if self.present.any():
             self.fingerprint = extractor.fingerprint

@@ -11,13 +11,17 @@ from filelock import FileLock
 
 from fedweave_core.errors import DataError, RunError
 from fedweave_core.paths import cache_dir
+from fedweave_core.progress import progress
 from fedweave_core.samples import Cell, MediaFile, Unreadable
 from models.extractors.media import file_stamp, open_media
 
 _FOLDER = "features-v1"
 _KEYS_PER_QUERY = 900
 _BUSY_SECONDS = 120
+_FILES_PER_WRITE = 64
 _FLOAT = np.dtype("<f4")
+
+_Place = tuple[str, str | None]
 
 
 class Store:
@@ -44,9 +48,8 @@ class Store:
 class FeatureCache:
     """The vectors of one extractor."""
 
-    def __init__(self, store: Store, lock: FileLock) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self.lock = lock  # held while extracting, so that two processes never do the same work
 
     def read(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
         return ((key, np.frombuffer(value, _FLOAT)) for key, value in self._store.read(keys))
@@ -59,7 +62,7 @@ class FeatureCache:
 def open_cache(fingerprint: str) -> Iterator[FeatureCache]:
     """The cache of the extractor with this fingerprint."""
     with _open_store(fingerprint) as store:
-        yield FeatureCache(store, FileLock(_folder() / f"{fingerprint}.busy", mode=0o600))
+        yield FeatureCache(store)
 
 
 def content_keys(cells: Sequence[Cell]) -> list[bytes | Unreadable | None]:
@@ -84,23 +87,30 @@ def content_keys(cells: Sequence[Cell]) -> list[bytes | Unreadable | None]:
 def _file_digests(files: Sequence[MediaFile]) -> Iterator[bytes | Unreadable]:
     if not files:
         return iter(())
-    stamps = [_stamp(media) for media in files]
-    digests: list[bytes | Unreadable] = []
+    places = [(str(media.path), media.member) for media in files]  # windows share their file
+    distinct = dict(zip(places, files, strict=True))
+    stamps = {place: _stamp(media) for place, media in distinct.items()}
     with _open_store("files") as store:
-        known = dict(store.read([stamp for stamp in stamps if stamp]))
-        fresh: dict[tuple[Path, str | None], bytes | Unreadable] = {}
-        learnt = {}
-        for media, stamp in zip(files, stamps, strict=True):
-            if stamp in known:
-                digests.append(known[stamp])
-                continue
-            place = media.path, media.member
-            digest = fresh[place] = fresh.get(place) or _read_digest(media)
-            digests.append(digest)
-            if stamp and isinstance(digest, bytes):
-                learnt[stamp] = digest
-        store.write(learnt)
-    return iter(digests)
+        known = dict(store.read([stamp for stamp in stamps.values() if stamp]))
+        digests: dict[_Place, bytes | Unreadable] = {
+            place: known[stamp] for place, stamp in stamps.items() if stamp in known
+        }
+        new = [place for place in distinct if place not in digests]
+        for batch in _in_steps("Reading files", new):
+            digests |= {place: _read_digest(distinct[place]) for place in batch}
+            found = {stamps[place]: digests[place] for place in batch if stamps[place]}
+            store.write({stamp: d for stamp, d in found.items() if isinstance(d, bytes)})
+    return (digests[place] for place in places)
+
+
+def _in_steps(title: str, places: list[_Place]) -> Iterator[list[_Place]]:
+    if len(places) <= _FILES_PER_WRITE:  # too few for a progress bar
+        yield places
+        return
+    with progress(title, len(places)) as advance:
+        for first in range(0, len(places), _FILES_PER_WRITE):
+            yield (batch := places[first : first + _FILES_PER_WRITE])
+            advance(len(batch))
 
 
 def _stamp(media: MediaFile) -> bytes:
