@@ -1,15 +1,32 @@
 """What a modality is: its kind, where its cells are and which extractor reads them."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedweave_core.plugins import anchor_plugin
-from fedweave_core.schema import Float, Int, Schema
+from fedweave_core.schema import Float, Schema
 
 Kind = Literal["image", "text", "audio", "video", "signal", "vector"]
+TIMED_KINDS = ("audio", "video", "signal")
+
+
+def _parse_length(value: Any) -> int | str:
+    """A count of steps as it is, and a time such as `2.5`, `2 s` or `500ms` as `"2.5s"`."""
+    match = re.fullmatch(r"(\d*\.?\d+) *(ms|s)?", str(value).strip().lower())
+    if not match or not 0 < float(match[1]) < 1e9:
+        raise ValueError(f"expected steps, as in 128, or a time, as in 2.5s, not {value!r:.80}")
+    number, unit = match.groups()
+    if not unit and float(number).is_integer():
+        return int(float(number))
+    return f"{float(number) / (1000 if unit == 'ms' else 1):f}".rstrip("0").rstrip(".") + "s"
+
+
+# A whole number counts the steps of a signal, and the seconds of audio or video.
+Length = Annotated[int | str, BeforeValidator(_parse_length)]
 
 
 class Modality(Schema):
@@ -21,15 +38,32 @@ class Modality(Schema):
     model: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     rate: Float | None = Field(None, gt=0)
-    channels: list[str] | None = None
-    window: Int | None = Field(None, gt=0)
-    stride: Int | None = Field(None, gt=0)
+    channels: list[str] | None = Field(None, min_length=1)
+    window: Length | None = None
+    stride: Length | None = None
     sound: bool | None = None  # false keeps a video's sound from becoming a modality
 
     @model_validator(mode="before")
     @classmethod
     def _expand_short_form(cls, raw: Any) -> Any:
         return {"kind": raw.lower()} if isinstance(raw, str) else raw
+
+    @field_validator("column", "channels", mode="before")
+    @classmethod
+    def _headings_are_text(cls, raw: Any) -> Any:
+        if isinstance(raw, list):
+            return [str(name) for name in raw]
+        return str(raw) if isinstance(raw, int) else raw
+
+    @model_validator(mode="after")
+    def _fields_fit_the_kind(self) -> Self:
+        if self.window and self.kind not in TIMED_KINDS:
+            raise ValueError(f"only a signal, audio or video has a `window`, not {self.kind}.")
+        if self.stride and not self.window:
+            raise ValueError("`stride` needs a `window`.")
+        if self.kind != "signal" and (self.rate or self.channels):
+            raise ValueError(f"only a signal has `rate` and `channels`, not {self.kind}.")
+        return self
 
     def anchored(self, base: Path) -> Self:
         """This modality with its plug-in file and model folder made absolute."""

@@ -1,3 +1,52 @@
+"""Commands that look at the data before a run."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from fedweave.cli.options import Assignments, Experiment
+
 app = typer.Typer()
+
+ModelsDir = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Load pretrained models from this folder.")
+]
+
+
+@app.command()
+def inspect(
+    experiment: Experiment = None,
+    assignments: Assignments = None,
+    models_dir: ModelsDir = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Check that media files exist, without decoding them.")
+    ] = False,
+) -> None:
+    """Show what is in the data, what is missing and what is unreadable."""
+    from fedweave.inspection import inspect_data
+    from fedweave_core.experiment import load_settings, parse_assignments
+
+    settings = load_settings(experiment, parse_assignments(assignments or []))
+    inspect_data(settings, decode=not quick, models_dir=models_dir)
+
+
+@app.command()
+def extract(
+    experiment: Experiment = None, assignments: Assignments = None, models_dir: ModelsDir = None
+) -> None:
+    """Fill the feature cache ahead of time."""
+    from client_app.extraction import extract_features
+    from fedweave_core.experiment import load_settings, parse_assignments
+    from fedweave_core.paths import cache_dir
+    from fedweave_core.readers import read_samples
+
+    table = read_samples(load_settings(experiment, parse_assignments(assignments or [])))
+    features = extract_features(table, models_dir=models_dir)
+    for name, values in features.values.items():
+        present, unreadable = features.present[name].sum(), len(features.unreadable.get(name, ()))
+        typer.echo(
+            f"{name}: {values.shape[1]} features for {present} of {len(table)} samples, "
+            f"{unreadable} unreadable"
+        )
+    typer.echo(f"Extracted {features.extracted} new cells. The cache is in {cache_dir()}.")

@@ -61,9 +61,9 @@ def _check_table(table: object, settings: Settings) -> None:
         raise DataError(f"{reader} must return a SampleTable, not {type(table).__name__}.")
     if not len(table):
         raise DataError(f"{reader} found no samples in {settings.data}. Check `data`.")
-    columns = [table.cells.get(name, []) for name in table.modalities]
-    extras = [column for column in (table.devices, table.groups) if column is not None]
-    if any(len(column) != len(table) for column in (*columns, table.splits, *extras)):
+    columns: list[Sequence[object]] = [table.cells.get(name, []) for name in table.modalities]
+    columns += [c for c in (table.splits, table.devices, table.groups) if c is not None]
+    if any(len(column) != len(table) for column in columns):
         raise DataError(f"{reader} must give every column one entry per label.")
     if unknown := set(table.splits) - {"train", "val", "test"}:
         raise DataError(f"{reader} gave the split {unknown.pop()!r}. Use train, val or test.")

@@ -10,33 +10,33 @@ from fedweave_core.errors import DataError
 from fedweave_core.paths import cache_dir, write_atomically
 from fedweave_core.progress import log, progress
 
-MAX_BYTES = 500_000_000
 TIMEOUT_SECONDS = 30
 
 
-def download_zip(url: str, name: str) -> Path:
+def download_zip(url: str, name: str, usual_bytes: int) -> Path:
     """The cached copy of the zip at `url`. A broken download is never kept."""
     path = cache_dir() / name
     with FileLock(f"{path}.lock"):
         if not path.exists():
-            write_atomically(path, _fetch_zip(url, name))
+            write_atomically(path, _fetch_zip(url, name, usual_bytes))
     return path
 
 
-def _fetch_zip(url: str, name: str) -> bytes:
+def _fetch_zip(url: str, name: str, usual_bytes: int) -> bytes:
     from http.client import HTTPException
     from urllib.request import urlopen
 
     log.info("Downloading %s", url)
     content = io.BytesIO()
     try:
-        with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
-            # The bar is full at 60 MB, UCI-HAR's size, when the server does not give a length.
-            with progress(f"{name}, kB", (response.length or 60_000_000) // 1000) as advance:
-                while chunk := response.read(100_000):
-                    advance(content.write(chunk) // 1000)
-                    if content.tell() > MAX_BYTES:
-                        raise OSError("it is far larger than expected")
+        with (
+            urlopen(url, timeout=TIMEOUT_SECONDS) as response,
+            progress(f"{name}, kB", (response.length or usual_bytes) // 1000) as advance,
+        ):
+            while chunk := response.read(100_000):
+                advance(content.write(chunk) // 1000)
+                if content.tell() > 5 * usual_bytes:
+                    raise OSError("it is far larger than expected")
         if not zipfile.is_zipfile(content):
             raise OSError("what arrived is not a whole zip file")
     except (OSError, HTTPException) as error:

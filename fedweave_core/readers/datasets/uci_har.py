@@ -24,6 +24,7 @@ from fedweave_core.settings import Settings
 URL = (
     "https://archive.ics.uci.edu/static/public/240/human+activity+recognition+using+smartphones.zip"
 )
+ZIP_BYTES = 61_000_000
 ACTIVITIES = ("walking", "upstairs", "downstairs", "sitting", "standing", "lying")
 SIGNALS = {"acc": "total_acc", "gyro": "body_gyro", "body_acc": "body_acc"}
 VALIDATION_SHARE = 0.2
@@ -37,7 +38,7 @@ class Options(Schema):
 def read(settings: Settings) -> SampleTable:
     """The official windows and test subjects. Each training subject is a device."""
     options = parse_options(settings, Options)
-    arrays = _cached_arrays(settings.data or download_zip(URL, "uci-har.zip"))
+    arrays = _cached_arrays(settings.data or download_zip(URL, "uci-har.zip", ZIP_BYTES))
     signals = SIGNALS | ({"acc": "body_acc"} if options.matched else {})
     cells: dict[str, list[Cell]] = {}
     for name in signals if settings.modalities else ("acc", "gyro"):

@@ -1,0 +1,35 @@
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from fedweave.cli import app
+from fedweave_core.errors import DataError
+
+
+@pytest.fixture
+def experiment(tmp_path):
+    rows = [f"{['[red]cat', 'dog'][n % 2]},{n} 0.5,{n}.jpg\n" for n in range(20)]
+    (tmp_path / "s.csv").write_text("label,v,photo\n" + "".join(rows) + "dog,gone.npy,\n")
+    (tmp_path / "e.yaml").write_text("data: s.csv\nmodalities: {v: vector}\n")
+    return str(tmp_path / "e.yaml")
+
+
+def test_inspect_counts_and_names_what_is_unreadable(experiment):
+    result = CliRunner().invoke(app, ["inspect", experiment])
+    assert result.exit_code == 0
+    assert re.search(r"v +20 +0 +1 +vector, 2 numbers", result.stdout)
+    assert "gone.npy: no such file" in result.stdout and "[red]cat" in result.stdout
+
+
+def test_inspect_fails_where_a_run_would(experiment):
+    arguments = ["inspect", experiment, "--quick", "--set", "modalities.photo=image"]
+    result = CliRunner().invoke(app, arguments)
+    assert isinstance(result.exception, DataError)
+    assert "19.jpg: no such file" in result.stdout
+
+
+def test_a_second_extraction_finds_everything_cached(experiment, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDWEAVE_CACHE", str(tmp_path / "cache"))
+    assert "Extracted 20 new" in CliRunner().invoke(app, ["extract", experiment]).stdout
+    assert "Extracted 0 new" in CliRunner().invoke(app, ["extract", experiment]).stdout
