@@ -1,1 +1,29 @@
 """Multimodal federated learning for edge devices, on Flower."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from fedweave_core.errors import FedweaveError
+from fedweave_core.quiet import silence_flower
+
+if TYPE_CHECKING:
+    from fedweave.prediction import Model, load
+    from fedweave.running import RunResult, run
+
+__all__ = ["FedweaveError", "Model", "RunResult", "load", "run"]
+
+# Imported on first use, which keeps `fedweave --help` instant.
+_HOMES = {
+    "Model": "fedweave.prediction",
+    "load": "fedweave.prediction",
+    "RunResult": "fedweave.running",
+    "run": "fedweave.running",
+}
+
+silence_flower()
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedweave' has no attribute '{name}'")
+    return pkgutil.resolve_name(f"{_HOMES[name]}:{name}")

@@ -40,7 +40,7 @@ class Settings(Schema):
     start: Literal["closed-form", "random"] = "closed-form"
     rounds: Int = Field(200, ge=1, le=1_000_000)
     participation: Float | None = Field(None, gt=0, le=1)
-    validate_every: Int = Field(5, ge=1)
+    validate_every: Int | None = Field(None, ge=1)
     seed: Int = Field(0, ge=0, lt=2**63)
     completion: CompletionSettings = Field(default_factory=CompletionSettings)
 

@@ -46,23 +46,23 @@ class Packet:
         except (TypeError, OverflowError, RecursionError) as error:
             raise ValueError(f"not a packet: {error}") from error
 
-    def to_record(self) -> RecordDict:
-        """The packet as message content. Flower makes requests per array, so there is one."""
-        data = self.to_bytes()
-        packed = Array(dtype="uint8", shape=(len(data),), stype=_RECORD, data=data)
-        return RecordDict({_RECORD: ArrayRecord({_RECORD: packed})})
-
-    @classmethod
-    def from_record(cls, content: RecordDict) -> Self:
-        """Decode `to_record`. Raises ValueError for any other content."""
-        try:
-            return cls.from_bytes(content.array_records[_RECORD][_RECORD].data)
-        except KeyError:
-            raise ValueError("the message holds no packet") from None
-
     def under(self, prefix: str) -> dict[str, np.ndarray]:
         """The arrays named `prefix/...`, without the prefix."""
         return unprefixed(prefix, self.arrays)
+
+
+def packet_record(data: bytes) -> RecordDict:
+    """An encoded packet as message content. Flower makes requests per array, so there is one."""
+    packed = Array(dtype="uint8", shape=(len(data),), stype=_RECORD, data=data)
+    return RecordDict({_RECORD: ArrayRecord({_RECORD: packed})})
+
+
+def packet_bytes(content: RecordDict) -> bytes:
+    """The inverse of `packet_record`. Raises ValueError for any other content."""
+    try:
+        return content.array_records[_RECORD][_RECORD].data
+    except KeyError:
+        raise ValueError("the message holds no packet") from None
 
 
 def prefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

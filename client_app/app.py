@@ -1,0 +1,19 @@
+"""The ClientApp. A real node starts a process for each message, so this imports very little."""
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from fedweave_core.wire import packet_bytes, packet_record
+
+app = ClientApp()
+
+
+@app.train()
+def answer(message: Message, context: Context) -> Message:
+    """Every request of a run arrives here; `client_app.node` tells them apart."""
+    if "data" in context.node_config:
+        from client_app.worker import call_worker as serve
+    else:
+        from client_app.node import serve
+    reply = serve(packet_bytes(message.content), context.node_config)
+    return Message(packet_record(reply), reply_to=message)

@@ -1,0 +1,90 @@
+"""`fedweave.run`: one experiment, in this process or through Flower."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedweave.local_completion import local_service
+from fedweave_core.errors import SettingsError
+from fedweave_core.experiment import load_settings
+from fedweave_core.progress import show_log
+from fedweave_core.settings import Settings
+from server_app.run_folder import SETTINGS, SUMMARY, fresh_folder
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """The run folder and its summary. With a remote SuperLink the folder is on the server."""
+
+    folder: Path
+    summary: dict[str, Any]  # empty if the folder is on another machine
+
+
+def run(
+    experiment: Path | str | Settings | None = None,
+    *,
+    out: Path | str | None = None,
+    resume: bool = False,
+    on: str | None = None,
+    **overrides: Any,
+) -> RunResult:
+    """Train as `fedweave run` does. Each other keyword overrides a setting: `rounds=50`.
+
+    With no experiment this runs the demo or, with `resume`, whatever is in `out`.
+    """
+    return run_with_overrides(experiment, overrides, out=out, resume=resume, on=on)
+
+
+def run_with_overrides(
+    experiment: Path | str | Settings | None,
+    overrides: dict[str, Any],
+    *,
+    out: Path | str | None,
+    resume: bool,
+    on: str | None,
+) -> RunResult:
+    """`run`, for overrides whose keys users typed."""
+    show_log()
+    folder = Path(out).expanduser() if out else None
+    if resume and folder is None:
+        raise SettingsError("Say which run to resume: add --out with its folder.")
+    if resume and folder and experiment is None and (folder / SETTINGS).exists():
+        experiment = folder / SETTINGS
+    settings = load_settings(experiment, overrides)
+
+    if on not in (None, "local"):
+        return _submit(settings, str(on), folder, resume)
+    folder = folder.resolve() if folder else fresh_folder()
+    try:
+        with local_service(settings) as served:
+            if on:
+                return _submit(served, on, folder, resume)
+            return RunResult(folder, _run_here(served, folder, resume))
+    finally:
+        if not out and not any(folder.glob("[!.]*")):
+            shutil.rmtree(folder)
+
+
+def _submit(settings: Settings, connection: str, out: Path | None, resume: bool) -> RunResult:
+    from fedweave.submit import submit
+
+    folder = submit(settings, connection, out=out, resume=resume)
+    summary = folder / SUMMARY
+    return RunResult(
+        folder, json.loads(summary.read_bytes()) if os.access(summary, os.R_OK) else {}
+    )
+
+
+def _run_here(settings: Settings, folder: Path, resume: bool) -> dict[str, Any]:
+    from client_app.app import app
+    from client_app.node import release
+    from fedweave.in_process import InProcessGrid
+    from server_app.app import conduct
+
+    try:
+        return conduct(InProcessGrid(app, [{}]), settings, folder, resume=resume)
+    finally:
+        release()

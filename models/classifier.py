@@ -1,0 +1,78 @@
+"""The whole model, from extracted features to logits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.func import functional_call
+
+from fedweave_core.blueprint import Blueprint
+from fedweave_core.features import Features
+from fedweave_core.modality_sets import nearest_model
+from models.foundation import Foundation
+from models.network import compute_device, initial_network, unflatten
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Samples after the foundation, which is all that stays the same from round to round."""
+
+    features: Tensor
+    opinions: Tensor
+    present: np.ndarray
+
+
+def side_by_side(features: Features, blueprint: Blueprint) -> tuple[np.ndarray, np.ndarray]:
+    """Features and presence in the blueprint's order. What `features` lacks is absent."""
+    samples = len(next(iter(features.present.values())))
+    raw = np.zeros((samples, blueprint.features), np.float32)
+    present = np.zeros((samples, len(blueprint.sensors)), bool)
+    for index, (name, columns) in enumerate(blueprint.columns.items()):
+        if name in features.present and features.present[name].any():
+            raw[:, columns], present[:, index] = features.values[name], features.present[name]
+    return raw, present
+
+
+class Classifier:
+    """The start plus the network. Validation, testing and prediction all go through here."""
+
+    def __init__(self, blueprint: Blueprint, foundation: Mapping[str, np.ndarray]) -> None:
+        self.blueprint = blueprint
+        self.device = compute_device()
+        self.foundation = Foundation(blueprint, foundation).to(self.device)
+        self.network = initial_network(blueprint, 0, residual=False).to(self.device).eval()
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        # Arrays from the wire are read-only, which torch cannot express.
+        return torch.from_numpy(array if array.flags.writeable else array.copy()).to(self.device)
+
+    def encode(self, raw: np.ndarray, present: np.ndarray) -> Encoded:
+        inputs = self.tensor(raw), self.tensor(present)
+        return Encoded(self.foundation.scale(*inputs), self.foundation.opinions(*inputs), present)
+
+    @torch.no_grad()
+    def logits(
+        self, models: Mapping[str, np.ndarray], samples: Encoded, keep: np.ndarray | None = None
+    ) -> Tensor:
+        """Score each sample with the model nearest to its modalities, or to those in `keep`."""
+        present = samples.present if keep is None else samples.present & keep
+        mask, features = self.tensor(present), samples.features
+        if keep is not None:
+            features = self.foundation.hide_absent(features, mask)
+        logits = self.foundation.start_logits(samples.opinions, mask)
+        for name, rows in self._route(list(models), present).items():
+            weights = unflatten(self.network, self.tensor(models[name]))
+            logits[rows] += functional_call(self.network, weights, (features[rows], mask[rows]))[0]
+        return logits
+
+    def _route(self, models: list[str], present: np.ndarray) -> Mapping[str, slice | Tensor]:
+        if len(models) == 1:
+            return {models[0]: slice(None)}
+        codes = present @ (1 << np.arange(present.shape[1]))
+        _, examples, inverse = np.unique(codes, return_index=True, return_inverse=True)
+        sets = [set(compress(self.blueprint.modalities, present[row])) for row in examples]
+        nearest = np.array([models.index(nearest_model(s, models)) for s in sets], int)[inverse]
+        return {models[i]: self.tensor(np.flatnonzero(nearest == i)) for i in np.unique(nearest)}

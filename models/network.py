@@ -1,0 +1,94 @@
+"""The trained network, and its weights as one flat array."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedweave_core.blueprint import Blueprint
+from models.heads import TokenShape, make_head
+
+MIN_HIDDEN = 64
+
+
+class Fusion(nn.Module):
+    """Everything after the projections: tokens, the head, and the MLP that classifies."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.shape = TokenShape(len(blueprint.sensors), blueprint.tokens, blueprint.width)
+        self.masking = blueprint.masking
+        self.head = make_head(blueprint.head, self.shape)
+        hidden = max(MIN_HIDDEN, min(2 * len(blueprint.classes), 512))
+        self.hidden = nn.Linear(self.head.fused_width, hidden)
+        self.output = nn.Linear(hidden, len(blueprint.classes))
+
+    def forward(self, projected: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits and the head's own loss, from samples by modalities by projected features."""
+        tokens = projected.unflatten(-1, (self.shape.tokens, self.shape.width))
+        tokens = nn.functional.layer_norm(tokens, tokens.shape[-1:])
+        if self.masking:
+            tokens = torch.where(present[:, :, None, None], tokens, 0)
+        else:
+            present = torch.ones_like(present)
+        fused, loss = self.head(tokens, present)
+        logits = self.output(self.hidden(fused).relu())
+        return logits, logits.new_zeros(logits.shape[:1]) if loss is None else loss
+
+
+class Network(nn.Module):
+    """A linear projection per modality, then `Fusion`."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.columns = blueprint.columns
+        self.projections = nn.ModuleList(
+            nn.Linear(sensor.features, blueprint.tokens * blueprint.width)
+            for sensor in blueprint.sensors.values()
+        )
+        self.fusion = Fusion(blueprint)
+
+    def forward(self, features: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """`features` are scaled, side by side, and zero where a modality is absent."""
+        parts = zip(self.projections, self.columns.values(), strict=True)
+        projected = [projection(features[:, columns]) for projection, columns in parts]
+        return self.fusion(torch.stack(projected, 1), present)
+
+    @cached_property
+    def layout(self) -> dict[str, slice]:
+        """The slice of the flat array that belongs to each modality. `Fusion` has the rest."""
+        layout, offset = {}, 0
+        for name, projection in zip(self.columns, self.projections, strict=True):
+            size = sum(parameter.numel() for parameter in projection.parameters())
+            layout[name] = slice(offset, offset + size)
+            offset += size
+        return layout
+
+    def flatten(self) -> np.ndarray:
+        return nn.utils.parameters_to_vector(self.parameters()).detach().cpu().numpy()
+
+
+def unflatten(module: nn.Module, flat: Tensor) -> dict[str, Tensor]:
+    """Views of `flat`, or of each of its rows, named and shaped as the module's parameters."""
+    shapes = {name: parameter.shape for name, parameter in module.named_parameters()}
+    pieces = flat.split([shape.numel() for shape in shapes.values()], -1)
+    return {
+        name: piece.view((*flat.shape[:-1], *shape))
+        for (name, shape), piece in zip(shapes.items(), pieces, strict=True)
+    }
+
+
+def initial_network(blueprint: Blueprint, seed: int, *, residual: bool) -> Network:
+    """A seeded network. As a `residual` it outputs exactly zero."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = Network(blueprint)
+    if residual:
+        for parameter in network.fusion.output.parameters():
+            nn.init.zeros_(parameter)
+    return network
+
+
+def compute_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -1,0 +1,121 @@
+"""The state of a run between rounds, on disk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedweave_core.errors import RunError
+from fedweave_core.metrics import Score
+from fedweave_core.model_file import DamagedFileError, StoredModel, encode_stored, read_stored
+from fedweave_core.moments import Plan
+from fedweave_core.paths import write_atomically
+from fedweave_core.progress import log
+from fedweave_core.wire import Packet, prefixed
+from server_app.selection import Candidate
+from server_app.statistics import Statistics
+
+KEPT = 2
+
+
+@dataclass
+class Progress:
+    """Everything that one round hands to the next."""
+
+    round: int
+    model: StoredModel
+    strategy: dict[str, np.ndarray]
+    best: Candidate | None
+    record: dict[str, Any]  # this round's metrics; its validation arrives with the next round
+    notes: dict[str, Any]  # facts about the run so far, for the summary
+
+
+class Checkpoints:
+    """Writes atomically, keeps the newest two, and reads the newest that is whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def paths(self) -> list[Path]:
+        """Newest first."""
+        return sorted(self.folder.glob("round-*.safetensors"), reverse=True)
+
+    def save(self, progress: Progress) -> None:
+        model = progress.model.to_packet()
+        header = {
+            "round": progress.round,
+            "record": progress.record,
+            "notes": progress.notes,
+            "model": model.header,
+        }
+        arrays = prefixed("model", model.arrays) | prefixed("strategy", progress.strategy)
+        if progress.best:
+            best = progress.best.model.to_packet()
+            header["best"] = [progress.best.round, best.header, progress.best.validation]
+            arrays |= prefixed("best", best.arrays)
+        path = self._write(f"round-{progress.round:07}", Packet(header, arrays))
+        # A newer file than this one is damaged, or the run would have resumed from it.
+        older = [other for other in self.paths() if other < path]
+        for stale in set(self.paths()) - {path, *older[: KEPT - 1]}:
+            stale.unlink()
+
+    def load(self) -> Progress | None:
+        for path in self.paths():
+            try:
+                return _decode(read_stored(path))
+            except DamagedFileError as error:
+                log.warning("%s. Trying the checkpoint before it.", error)
+        if self.paths():
+            raise RunError(
+                f"Every checkpoint in {self.folder} is damaged. Restore one from a backup, or "
+                "delete them to start again from round 1."
+            )
+        return None
+
+    def save_statistics(self, statistics: Statistics) -> None:
+        """Keep a real fleet's totals: summing the same nodes again could expose one of them."""
+        plans = [plan.model_dump(mode="json") for plan, _ in statistics.sums]
+        vectors = {str(index): vector for index, (_, vector) in enumerate(statistics.sums)}
+        self._write(
+            "statistics", Packet({"plans": plans, "summed": sorted(statistics.summed)}, vectors)
+        )
+
+    def load_statistics(self) -> Statistics | None:
+        path = self.folder / "statistics.safetensors"
+        try:
+            stored = read_stored(path) if path.exists() else None
+        except DamagedFileError as error:
+            log.warning("%s. The run goes on without further sums.", error)
+            return None
+        if stored is None:
+            return None
+        plans = [Plan.model_validate(plan) for plan in stored.header["plans"]]
+        sums = [(plan, stored.arrays[str(index)]) for index, plan in enumerate(plans)]
+        return Statistics(sums, set(stored.header["summed"]))
+
+    def _write(self, stem: str, content: Packet) -> Path:
+        self.folder.mkdir(exist_ok=True)
+        for leftover in self.folder.glob(".*.partial"):
+            leftover.unlink()
+        path = self.folder / f"{stem}.safetensors"
+        write_atomically(path, encode_stored(content))
+        return path
+
+
+def _decode(stored: Packet) -> Progress:
+    header, best = stored.header, None
+    if "best" in header:
+        number, model, validation = header["best"]
+        scores = {name: Score(*score) for name, score in validation.items()}
+        best = Candidate(
+            number, StoredModel.from_packet(Packet(model, stored.under("best"))), scores
+        )
+    return Progress(
+        round=header["round"],
+        model=StoredModel.from_packet(Packet(header["model"], stored.under("model"))),
+        strategy=stored.under("strategy"),
+        best=best,
+        record=header["record"],
+        notes=header["notes"],
+    )

@@ -1,0 +1,137 @@
+"""A run is a folder. One run at a time holds it, and none overwrites another's."""
+
+import itertools
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from fedweave_core.errors import RunError
+from fedweave_core.experiment import read_yaml
+from fedweave_core.paths import write_atomically
+from fedweave_core.settings import Settings
+from server_app.checkpoints import Checkpoints
+
+SETTINGS = "settings.yaml"
+METRICS = "metrics.jsonl"
+SUMMARY = "summary.json"
+DELIVERED = "delivered.json"
+LOCK = ".lock"
+MAY_CHANGE = {"rounds", "min-nodes", "join-timeout", "round-timeout", "quorum"}
+
+
+def fresh_folder() -> Path:
+    """Create `runs/<time>` under the working directory."""
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}"
+    for number in itertools.count(1):
+        folder = Path("runs", stem if number == 1 else f"{stem}-{number}").resolve()
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+class RunFolder:
+    """The files of the run in progress."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self._unwritten: list[str] = []
+        self._metrics_size = 0
+
+    def read_json(self, name: str) -> Any:
+        """The file's content, or None if there is none."""
+        path = self.path / name
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+    def write_json(self, name: str, content: Any) -> None:
+        write_atomically(self.path / name, (json.dumps(content, indent=1) + "\n").encode())
+
+    def rewind_metrics(self, rounds: int) -> None:
+        """Keep the lines of the first `rounds` rounds. The rest will be written again."""
+        path = self.path / METRICS
+        lines = path.read_bytes().splitlines(keepends=True)[:rounds] if path.exists() else []
+        self._metrics_size = sum(len(line) for line in lines if line.endswith(b"\n"))
+
+    def add_metrics(self, record: dict[str, Any]) -> None:
+        self._unwritten.append(json.dumps(record) + "\n")
+
+    def flush_metrics(self) -> None:
+        """Append the new lines. After a full disk, the next call writes them whole."""
+        text = "".join(self._unwritten).encode()
+        with (self.path / METRICS).open("ab") as file:
+            file.truncate(self._metrics_size)
+            file.write(text)
+        self._metrics_size += len(text)
+        self._unwritten.clear()
+
+
+@contextmanager
+def claim(path: Path, settings: Settings, *, resume: bool) -> Iterator[RunFolder]:
+    """Hold the folder. If a new run fails before it stores anything, the folder is left empty."""
+    existed = path.exists()
+    if existed and not path.is_dir():
+        raise RunError(f"{path} is a file. Choose another --out.")
+    path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path / LOCK, blocking=False)
+    _is_new(path, resume)  # before the lock file lands in someone else's folder
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise RunError(f"Another run is writing to {path}. Choose another --out.") from None
+    try:
+        new, folder = _is_new(path, resume), RunFolder(path)
+        stored = None if new else Settings.parse(read_yaml(path / SETTINGS), str(path / SETTINGS))
+        if stored:
+            _check_same_run(stored, settings, folder)
+        if stored != settings:
+            text = yaml.safe_dump(settings.plain(), sort_keys=False, allow_unicode=True)
+            write_atomically(path / SETTINGS, text.encode())
+        try:
+            yield folder
+        except BaseException:
+            if new and not any(folder.checkpoints.folder.glob("*.safetensors")):
+                (path / SETTINGS).unlink()
+                if not existed:
+                    shutil.rmtree(path)
+            raise
+    finally:
+        lock.release()
+
+
+def _is_new(path: Path, resume: bool) -> bool:
+    names = {entry.name for entry in path.iterdir() if not entry.name.endswith(".partial")}
+    if not names - {LOCK}:
+        return True
+    if SETTINGS not in names:
+        raise RunError(f"{path} holds other files. Choose an empty or new folder for --out.")
+    if not resume:
+        raise RunError(f"{path} already holds a run. Add --resume, or choose another --out.")
+    return False
+
+
+def _check_same_run(stored: Settings, settings: Settings, folder: RunFolder) -> None:
+    old, new = stored.plain(), settings.plain()
+    for values in (old, new):
+        values["completion"].pop("service", None)
+    # The privacy budget is spread over the rounds that were planned.
+    free = MAY_CHANGE - ({"rounds"} if stored.privacy_epsilon else set())
+    changed = [key for key in old | new if key not in free and old.get(key) != new.get(key)]
+    if changed:
+        changes = "; ".join(f"{key} was {old.get(key)}, is now {new.get(key)}" for key in changed)
+        raise RunError(
+            f"{folder.path} holds a run with other settings: {changes}. "
+            "Resume with the same settings, or choose another --out."
+        )
+    newest = next(iter(folder.checkpoints.paths()), None)
+    if newest and (done := int(newest.stem.removeprefix("round-"))) > settings.rounds:
+        raise RunError(f"{folder.path} has {done} rounds already. Set `rounds` to {done} or more.")
