@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fedweave.cli import completion, data, deploy, model, run, study
+from fedweave.cli import completion, data, deploy, model, pretrain, run, study
 from fedweave_core.errors import FedweaveError
 from fedweave_core.progress import show_log
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (run, data, model, study, completion, deploy):
+for commands in (run, data, pretrain, model, study, completion, deploy):
     app.add_typer(commands.app)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,8 +14,9 @@ from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.modality import Modality
 from fedweave_core.samples import Cell, Unreadable
 from fedweave_core.schema import Schema
+from models.extractors import weights
 
-# The features of a sound cell that holds nothing of its modality, such as a silent film's sound.
+# The features of a readable cell that holds nothing of its modality, such as a silent film's sound.
 ABSENT = np.zeros(0, np.float32)
 
 
@@ -46,13 +47,16 @@ class Extractor:
         if self.modality.kind == "signal":
             facts += [self.modality.rate, self.modality.channels]
         if not self._is_built_in:  # editing a plug-in must not bring back its old features
-            facts.append(Path(inspect.getfile(type(self))).read_text(encoding="utf-8"))
+            facts.append(_source_code(type(self)))
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
         return f"{type(self).__name__.lower()}-{digest[:16]}"
 
     def identity(self) -> Any:
         """What decides the features besides the code and the options, as JSON values."""
-        return self.modality.model
+        if not self.modality.model or not (path := Path(self.modality.model)).exists():
+            return self.modality.model
+        files = sorted(path.rglob("*")) if path.is_dir() else [path]
+        return [weights.remembered(weights.file_digest, file) for file in files if file.is_file()]
 
     def features(self, cell: Any) -> np.ndarray:
         """The vector of one cell, or ABSENT. Raises DataError if the cell cannot be read."""
@@ -79,3 +83,13 @@ class Extractor:
     @property
     def _is_built_in(self) -> bool:
         return type(self).__module__.startswith(f"{__package__}.")
+
+
+@cache  # Python keeps running the code that it first imported, whatever the file says later
+def _source_code(plugin: type) -> str:
+    try:
+        return Path(inspect.getfile(plugin)).read_text(encoding="utf-8")
+    except (OSError, TypeError):
+        raise SettingsError(
+            f"Define the extractor {plugin.__name__} in a .py file, so that edits can be noticed."
+        ) from None

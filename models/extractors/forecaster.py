@@ -66,7 +66,7 @@ def pretrain(
     recordings: Sequence[np.ndarray], *, width: int, steps: int, seed: int
 ) -> tuple[Forecaster, list[float]]:
     """Train on random crops of the recordings. Returns the network and the loss at each step."""
-    usable = [r.reshape(len(r), -1) for r in recordings if len(r) > 1 and np.isfinite(r).all()]
+    usable = [stretch for recording in recordings for stretch in _between_gaps(recording)]
     if not usable:
         raise DataError("Pretraining needs a recording of two steps or more, without gaps.")
     if len(counts := {recording.shape[1] for recording in usable}) > 1:
@@ -100,6 +100,12 @@ def pretrain(
             losses.append(loss.item())
             advance(1)
     return network.eval(), losses
+
+
+def _between_gaps(recording: np.ndarray) -> list[np.ndarray]:
+    known = np.isfinite(recording).all(axis=1)
+    edges = np.flatnonzero(np.diff(known, prepend=False, append=False)).reshape(-1, 2)
+    return [recording[first:last] for first, last in edges if last - first > 1]
 
 
 def write_forecaster(network: Forecaster, modality: Modality, path: Path) -> None:

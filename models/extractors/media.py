@@ -13,7 +13,8 @@ from typing import IO
 from fedweave_core.errors import DataError
 from fedweave_core.samples import MediaFile
 
-MAX_PIXELS = 80_000_000  # as decoded: a JPEG counts at its reduced size
+MAX_PIXELS = 80_000_000
+MAX_JPEG_PIXELS = 250_000_000
 MAX_SECONDS = 3600  # of sound in one cell
 MAX_MEMBER_BYTES = 4 * 2**30
 _COARSEST_FILE_CLOCK_NS = 2 * 10**9  # FAT, as on SD cards

@@ -1,37 +1,51 @@
 """Decode pictures as cameras write them, and prepare them for a network."""
 
+import struct
+from contextlib import suppress
 from functools import cache
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from fedweave_core.errors import DataError
 from fedweave_core.samples import MediaFile
 from models.extractors.framing import Framing
-from models.extractors.media import MAX_PIXELS, open_media
+from models.extractors.media import MAX_JPEG_PIXELS, MAX_PIXELS, open_media
 
 # Not EPS and the like, for which Pillow would start another program.
-_FORMATS = ("JPEG", "PNG", "HEIF", "AVIF", "WEBP", "TIFF", "GIF", "BMP", "PPM", "JPEG2000")
+_FORMATS = ("PNG", "HEIF", "AVIF", "WEBP", "TIFF", "GIF", "BMP", "PPM", "JPEG2000")
 
 
 def read_picture(media: MediaFile, framing: Framing) -> np.ndarray:
     """The network input for a file. Its format is told from its content, never from its name."""
-    formats = _formats()
     with open_media(media) as file:
         try:
-            image = Image.open(file, formats=formats)
-            # A JPEG decodes at up to an eighth of its size for a fraction of the work.
-            image.draft(None, (framing.resized, framing.resized))
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            ImageOps.exif_transpose(image, in_place=True)
+            image = _open(file, framing.resized)
+            image.load()
+            with suppress(SyntaxError, TypeError, struct.error):  # a damaged EXIF block
+                ImageOps.exif_transpose(image, in_place=True)
             return prepare(image, framing)
         except UnidentifiedImageError:
             raise DataError(f"{media}: not a picture in a known format") from None
         except Image.DecompressionBombError:
-            raise DataError(f"{media}: over {MAX_PIXELS // 10**6} megapixels; shrink it") from None
+            limits = f"{MAX_PIXELS // 10**6} megapixels ({MAX_JPEG_PIXELS // 10**6} for a JPEG)"
+            raise DataError(f"{media}: over {limits}; shrink it") from None
         except (ValueError, SyntaxError, RuntimeError) as error:
             raise DataError(f"{media}: {error}") from error
+
+
+def _open(file: IO[bytes], shorter_side: int) -> Image.Image:
+    is_jpeg = file.read(3) == b"\xff\xd8\xff"
+    file.seek(0)
+    # `Image.open` would refuse a phone's 200 megapixels, though they are never decoded in full.
+    image = JpegImageFile(file) if is_jpeg else Image.open(file, formats=_formats())
+    if image.width * image.height > (MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS):
+        raise Image.DecompressionBombError
+    if is_jpeg:  # it decodes at down to an eighth of its size, for a fraction of the work
+        image.draft(None, (shorter_side, shorter_side))
+    return image
 
 
 @cache

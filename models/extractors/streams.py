@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _SEEK_BEYOND_SECONDS = 3.0  # anything nearer is quicker to reach by decoding
 _WARM_UP_SECONDS = 0.5  # a lossy codec's first frames after a seek are wrong
+_USUAL_KEY_FRAME_GAP = 10.0
 _LOWEST_RATE = 100
 
 
@@ -123,9 +124,13 @@ def read_frames(media: MediaFile, count: int) -> Iterator["Image.Image"]:
         shown, (time, coming) = None, next(frames, (np.inf, None))
         for moment in start + (np.arange(count) + 0.5) / count * (end - start):
             if moment - time > _SEEK_BEYOND_SECONDS and coming.time is not None:
-                _seek(container, stream, moment)
-                frames = _timed_frames(container, stream)
-                time, coming = next(frames, (np.inf, None))
+                # Without an index, as in a dashcam's .ts, a seek can land past the key frame.
+                for margin in (0, _USUAL_KEY_FRAME_GAP, moment + 1):
+                    _seek(container, stream, moment - margin)
+                    frames = _timed_frames(container, stream)
+                    time, coming = next(frames, (np.inf, None))
+                    if time <= moment:
+                        break
             while coming is not None and (shown is None or time <= moment + 1e-6):
                 shown, (time, coming) = coming, next(frames, (np.inf, None))
             if shown is None:
