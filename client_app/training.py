@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call, vmap
 
 from client_app.batches import Batches, line_up
 from client_app.losses import cross_entropy, restriction, skew_offsets
@@ -15,6 +14,7 @@ from models.classifier import Classifier, Encoded
 from models.network import unflatten
 
 MAX_GRADIENT_NORM = 1.0
+PROJECTION_WIDTH = 100000
 STACK_SIZE = 32  # larger stacks fall out of the CPU's cache
 
 
@@ -74,11 +74,6 @@ class Trainer:
             )
         ]
         fusion = weights[:, max(own.stop for own in network.layout.values()) :]
-        fuse = vmap(
-            lambda parameters, *inputs: functional_call(
-                network.fusion, parameters, inputs, tie_weights=False
-            )
-        )
 
         inputs = (tensor(batches.rows), tensor(batches.present), tensor(batches.shares))
         objective = self._objective(jobs, batches, models, config.get("fedrs-factor", 1.0))
@@ -99,7 +94,7 @@ class Trainer:
                 2,
             ).requires_grad_()
             trained = fusion[:active].detach().requires_grad_()
-            logits, head_loss = fuse(unflatten(network.fusion, trained), projected, present)
+            logits, head_loss = network.fusion.stacked(trained, projected, present)
             loss = (cross_entropy(offsets.addcmul(logits, factors), targets) + head_loss) * shares
             by_fusion, by_projected = torch.autograd.grad(loss.sum(), (trained, projected))
             losses.append(loss.detach().sum(1))
@@ -112,7 +107,8 @@ class Trainer:
             # The projections hold most weights. Stepping them in place never stores a gradient.
             changes = (by_projected * step[:, None, None, None]).unbind(2)
             for (matrix, bias, columns), change in zip(projections, changes, strict=True):
-                matrix[:active].baddbmm_(change.mT, features[..., columns])
+                gain = min(1.0, PROJECTION_WIDTH / matrix.shape[-1])
+                matrix[:active].baddbmm_(change.mT, features[..., columns], alpha=gain)
                 bias[:active] += change.sum(1)
         totals = np.bincount(batches.devices, torch.cat(losses).cpu().numpy())
         return totals / np.bincount(batches.devices)

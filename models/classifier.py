@@ -60,7 +60,7 @@ class Classifier:
         """Score each sample with the model nearest to its modalities, or to those in `keep`."""
         present = samples.present if keep is None else samples.present & keep
         mask, features = self.tensor(present), samples.features
-        if keep is not None:
+        if keep is not None and not self.blueprint.masking:
             features = self.foundation.hide_absent(features, mask)
         logits = self.foundation.start_logits(samples.opinions, mask)
         for name, rows in self._route(list(models), present).items():

@@ -31,12 +31,11 @@ class Foundation(nn.Module):
         self.bounded = bool(arrays["bounded"])
         for name in arrays.keys() - {"scaled", "bounded"}:
             self.register_buffer(name, torch.tensor(arrays[name]))
-        spread = np.repeat(np.eye(len(self.columns)), [c.stop - c.start for c in self.columns], 1)
-        self.register_buffer("owner", torch.tensor(spread.argmax(0)))
 
     def hide_absent(self, features: Tensor, present: Tensor) -> Tensor:
         """Zero the columns of absent modalities, whatever they held."""
-        return torch.where(present.index_select(1, self.get_buffer("owner")), features, 0)
+        parts = zip(self.columns, present.split(1, dim=1), strict=True)
+        return torch.cat([torch.where(own, features[:, columns], 0) for columns, own in parts], 1)
 
     def scale(self, raw: Tensor, present: Tensor) -> Tensor:
         """The network's input."""

@@ -5,9 +5,11 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call, vmap
 
 from fedweave_core.blueprint import Blueprint
 from models.heads import TokenShape, make_head
+from models.heads.layers import Linear
 
 MIN_HIDDEN = 64
 
@@ -21,20 +23,33 @@ class Fusion(nn.Module):
         self.masking = blueprint.masking
         self.head = make_head(blueprint.head, self.shape)
         hidden = max(MIN_HIDDEN, min(2 * len(blueprint.classes), 512))
-        self.hidden = nn.Linear(self.head.fused_width, hidden)
-        self.output = nn.Linear(hidden, len(blueprint.classes))
+        self.hidden = Linear(self.head.fused_width, hidden)
+        self.output = Linear(hidden, len(blueprint.classes))
 
     def forward(self, projected: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and the head's own loss, from samples by modalities by projected features."""
         tokens = projected.unflatten(-1, (self.shape.tokens, self.shape.width))
         tokens = nn.functional.layer_norm(tokens, tokens.shape[-1:])
         if self.masking:
-            tokens = torch.where(present[:, :, None, None], tokens, 0)
+            tokens = tokens * present[:, :, None, None].to(tokens.dtype)
         else:
             present = torch.ones_like(present)
         fused, loss = self.head(tokens, present)
         logits = self.output(self.hidden(fused).relu())
         return logits, logits.new_zeros(logits.shape[:1]) if loss is None else loss
+
+    def stacked(self, weights: Tensor, projected: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """`forward` for several devices, each with its row of flat weights and its own batch."""
+
+        def call(parameters: dict[str, Tensor], *inputs: Tensor) -> tuple[Tensor, Tensor]:
+            return functional_call(self, parameters, inputs, tie_weights=False)
+
+        if not self.head.stacks_itself:
+            return vmap(call)(unflatten(self, weights), projected, present)
+        logits, loss = call(
+            unflatten(self, weights), projected.flatten(0, 1), present.flatten(0, 1)
+        )
+        return logits.view(*present.shape[:2], -1), loss.view(present.shape[:2])
 
 
 class Network(nn.Module):

@@ -210,5 +210,6 @@ def _decode_once(messages: Sequence[Message]) -> dict[int, np.ndarray]:
 def _as_reply(result: _Result) -> Message:
     content = RecordDict({"metrics": MetricRecord({SAMPLES: result.samples, "loss": result.loss})})
     if result.weights is not None:
-        content["arrays"] = ArrayRecord({WEIGHTS: HeldArray(result.weights)})
+        content["arrays"] = arrays = ArrayRecord()
+        arrays[WEIGHTS] = HeldArray(result.weights)  # the constructor would serialise it
     return Message(content, reply_to=result.message)

@@ -4,11 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from models.heads import Head, TokenShape
-from models.heads.layers import masked_softmax, mean_over_modalities, shares
+from models.heads.layers import Linear, masked_softmax, mean_over_modalities, per_sample, shares
 
 
 class Concat(Head):
     """All tokens side by side."""
+
+    stacks_itself = True
 
     def __init__(self, shape: TokenShape) -> None:
         super().__init__(shape)
@@ -21,24 +23,27 @@ class Concat(Head):
 class AttentionPooling(Head):
     """A learned weighted mean of the present modalities."""
 
+    stacks_itself = True
+
     def __init__(self, shape: TokenShape) -> None:
         super().__init__(shape)
         self.scores = nn.Sequential(
-            nn.Linear(shape.width, shape.width), nn.Tanh(), nn.Linear(shape.width, 1, bias=False)
+            Linear(shape.width, shape.width), nn.Tanh(), Linear(shape.width, 1, bias=False)
         )
 
     def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, None]:
-        scores = self.scores(tokens).squeeze(-1).transpose(1, 2)
-        weights = masked_softmax(scores, present.unsqueeze(1)).transpose(1, 2)
-        return (tokens * weights.unsqueeze(-1)).sum(1).flatten(1), None
+        weights = masked_softmax(self.scores(tokens), present[:, :, None, None], 1)
+        return (tokens * weights).sum(1).flatten(1), None
 
 
 class Gated(Head):
     """An adaptation of FedInMM: learned gates rescale the present modalities."""
 
+    stacks_itself = True
+
     def __init__(self, shape: TokenShape) -> None:
         super().__init__(shape)
-        self.gates = nn.Linear(shape.modalities * self.fused_width, shape.modalities)
+        self.gates = Linear(shape.modalities * self.fused_width, shape.modalities)
 
     def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, None]:
         gates = 2 * self.gates(tokens.flatten(1)).sigmoid()
@@ -48,11 +53,13 @@ class Gated(Head):
 class AutoencoderFill(Head):
     """An adaptation of AutoFed: an autoencoder fills absent modalities in from the others."""
 
+    stacks_itself = True
+
     def __init__(self, shape: TokenShape) -> None:
         super().__init__(shape)
-        self.encoder = nn.Linear(self.fused_width, shape.width)
+        self.encoder = Linear(self.fused_width, shape.width)
         self.targets = nn.Parameter(torch.zeros(shape.modalities, shape.width))
-        self.decoder = nn.Linear(shape.width, self.fused_width)
+        self.decoder = Linear(shape.width, self.fused_width)
         self.fused_width *= shape.modalities
 
     def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,7 +67,7 @@ class AutoencoderFill(Head):
         itself = torch.eye(real.shape[1], device=real.device) > 0
         others = present.unsqueeze(1) & ~itself
         codes = shares(others, real.dtype) @ self.encoder(real)
-        guesses = self.decoder((codes + self.targets).tanh())
+        guesses = self.decoder((codes + per_sample(self.targets, len(real))).tanh())
         errors = (guesses - real.detach()).square().mean(-1)
         loss = (errors * shares(present & others.any(-1), real.dtype)).sum(-1)
         return torch.where(present.unsqueeze(-1), real, guesses).flatten(1), loss

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from models.heads import Head, TokenShape
-from models.heads.layers import attend, mean_over_modalities, per_token, shares
+from models.heads.layers import Linear, attend, mean_over_modalities, per_sample, per_token, shares
 
 L1_WEIGHT = 0.3
 L2_WEIGHT = 0.5
@@ -20,19 +20,21 @@ def reconstruction_loss(nodes: Tensor, coefficients: Tensor, present: Tensor) ->
 class Hypergraph(Head):
     """Each token is a node. Its hyperedge holds the nodes that help to rebuild it."""
 
+    stacks_itself = True
+
     def __init__(self, shape: TokenShape) -> None:
         super().__init__(shape)
         nodes = shape.modalities * shape.tokens
         self.coefficients = nn.Parameter(torch.full((nodes, nodes), 1 / nodes))
-        self.queries = nn.Linear(shape.width, shape.width)
-        self.keys_and_values = nn.Linear(shape.width, 2 * shape.width)
-        self.output = nn.Linear(shape.width, shape.width, bias=False)
+        self.queries = Linear(shape.width, shape.width)
+        self.keys_and_values = Linear(shape.width, 2 * shape.width)
+        self.output = Linear(shape.width, shape.width, bias=False)
 
     def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         nodes, mask = tokens.flatten(1, 2), per_token(present, tokens)
         itself = torch.eye(nodes.shape[1], dtype=nodes.dtype, device=nodes.device)
         pairs = mask.unsqueeze(1) & mask.unsqueeze(2)
-        coefficients = self.coefficients * (1 - itself) * pairs
+        coefficients = per_sample(self.coefficients, len(nodes)) * (1 - itself) * pairs
         # Tokens are layer-normalised, so this gives unit length, and shrinking cannot pay.
         loss = reconstruction_loss(nodes * nodes.shape[-1] ** -0.5, coefficients, mask)
 
