@@ -1,9 +1,10 @@
 """From the text under a heading to the cells of a modality."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
 from fedweave_core.progress import progress
 from fedweave_core.readers.locate import Locator
-from fedweave_core.readers.numbers import as_numbers, read_numbers
+from fedweave_core.readers.numbers import LARGEST, as_numbers, read_numbers
 from fedweave_core.readers.sheet import Sheet
 from fedweave_core.readers.signals import Recording, Track, resolve
 from fedweave_core.readers.spelling import BLANKS, parse_number
@@ -40,7 +41,7 @@ class ColumnReader:
     ) -> tuple[Modality, list[Whole]]:
         """The cells, and the modality with what `learn` lets them say about a signal."""
         if modality.kind == "text":
-            return modality, [None if v is None else str(v).strip() or None for v in values]
+            return modality, [None if v is None else _text(v) for v in values]
         values = [None if isinstance(v, str) and v.lower() in BLANKS else v for v in values]
         if modality.kind == "signal":
             return self._signals(modality, values, learn)
@@ -87,17 +88,21 @@ class ColumnReader:
 
     def _vector(self, row: int, value: Any) -> np.ndarray:
         source = self._sheet.where(row)
-        if isinstance(value, str) and not re.search(r"\.[a-zA-Z]{3}\"?$", value):
-            value = _numbers_in(value, self._sheet.separator, source)
+        if isinstance(value, str) and not re.search(r"\.[a-zA-Z]{3}\"?$", value[-5:]):
+            vector = np.array(_numbers_in(value, self._sheet.separator, source))
         elif isinstance(value, str | PurePath):
             numbers = read_numbers(self._path(value))
-            source, value = numbers.source, numbers.values
-            if numbers.headings and not numbers.headings[0]:  # the index that pandas writes
-                value = value[:, 1:]
-        vector = as_numbers(source, value).values.ravel()
-        if not (np.abs(vector) <= np.finfo(np.float32).max).all():
+            has_index = numbers.headings and not numbers.headings[0]  # as pandas writes it
+            source, vector = numbers.source, numbers.values[:, 1 if has_index else 0 :].ravel()
+        else:
+            vector = as_numbers(source, value).values.ravel()
+        if not (vector.size and np.abs(vector).max() <= LARGEST):
             raise DataError(f"{source}: the vector has blank or infinite values")
         return vector.astype(np.float32)
+
+
+def _text(value: Any) -> str | None:
+    return unicodedata.normalize("NFC", str(value)).strip() or None
 
 
 def _attempt(parse: Callable[..., Parsed], *arguments: Any) -> Parsed | Unreadable:
@@ -109,7 +114,10 @@ def _attempt(parse: Callable[..., Parsed], *arguments: Any) -> Parsed | Unreadab
 
 def _numbers_in(text: str, separator: str, source: str) -> list[float]:
     """`[1, 2.5]`, `1 2.5`, `1;2,5` and the like."""
-    inner = text.strip("[](){} ")
+    with suppress(ValueError):
+        return list(map(float, text.strip("[] ").replace(", ", " ").split()))
+    inner = text.strip("[]{} ")
+    inner = inner.strip("()") if "," in inner else inner  # an accountant's (5) is no vector
     comma_is_decimal = "." not in inner and (
         re.search(r"[;|]|\d\s+[-+\d]", inner)
         or (separator != "," and re.fullmatch(r"-?\d+,\d+([eE].*)?", text))
@@ -124,6 +132,16 @@ def _numbers_in(text: str, separator: str, source: str) -> list[float]:
 def _of_usual_length(cells: list[Whole], sheet: Sheet) -> list[Whole]:
     lengths = Counter(len(cell) for cell in cells if isinstance(cell, np.ndarray))
     usual = max(lengths, key=lengths.__getitem__, default=0)
+    if lengths.total() - lengths[usual] > max(1, lengths.total() // 10):
+        row, other = next(
+            (row, len(c))
+            for row, c in enumerate(cells)
+            if isinstance(c, np.ndarray) and len(c) != usual
+        )
+        raise DataError(
+            f"{sheet.where(row)} has a vector of {other} numbers, and others have {usual}. "
+            "Give all the same length, and write numbers without thousands separators."
+        )
     return [
         Unreadable(f"{sheet.where(row)}: {len(cell)} numbers, where most vectors have {usual}")
         if isinstance(cell, np.ndarray) and len(cell) != usual

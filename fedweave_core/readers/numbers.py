@@ -1,10 +1,12 @@
 """Tables of numbers: a `.npy` file, or a CSV as loggers and spreadsheets write it."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,11 @@ from fedweave_core.readers.spelling import BLANKS, parse_number, parse_time
 
 MAX_FILE_BYTES = 2**30
 MAX_STEPS = 20_000_000
+LARGEST = float(np.finfo(np.float32).max)
 _HEAD_LINES = 200
 _CELLS_AT_ONCE = 200_000
+_NOT_A_NAME = re.compile(r"-\d+|-?\d*[.,]\d+(e.*)?|.*\d:\d\d.*")
+_UNIT = re.compile(r"|[(\[].*[)\]]|.*/s.*|.?[sgtv]|sec|deg|rad|hz|.?pa|.?c|%|-", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -120,16 +125,21 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 def _layout(rows: list[list[str]]) -> tuple[int, list[str] | None]:
     """The first row of data, and the header. Titles and a row of units may stand above it."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    numeric = [sum(_reads(parse_number, c) or _reads(parse_time, c) for c in row) for row in rows]
-    usual = sorted(numeric[len(rows) // 2 :])[len(rows) // 4] if len(rows) > 1 else sum(numeric)
-    if not usual:
+    filled = [len(row) - row.count("") for row in rows]
+
+    @cache
+    def numeric(row: int) -> int:
+        return sum(_reads(parse_number, cell) or _reads(parse_time, cell) for cell in rows[row])
+
+    sample = sorted(range(len(rows) // 2, len(rows))[-9:], key=numeric)
+    typical = sample[len(sample) // 2] if sample else None
+    if typical is None or not numeric(typical):
         raise ValueError("it holds no rows of numbers")
-    words = min(f - n for f, n in zip(filled, numeric, strict=True) if n == usual)
+    words = filled[typical] - numeric(typical)
     first = next(
         i
         for i in range(len(rows))
-        if numeric[i] >= usual or (numeric[i] and filled[i] - numeric[i] <= words)
+        if numeric(i) >= numeric(typical) or (numeric(i) and filled[i] - numeric(i) <= words)
     )
     counting = [str(column) for column in range(filled[first])]
     if first == 0 and len(rows) > 1 and "." in "".join(rows[1]):  # pandas heads columns 0, 1, 2
@@ -137,24 +147,26 @@ def _layout(rows: list[list[str]]) -> tuple[int, list[str] | None]:
             return first + 1, rows[first]
         if rows[first] == counting and len(counting) > 1:
             return first + 1, None
-    width = max(filled[first:])
-    above = [i for i in range(first) if filled[i] >= width - (not rows[i][0].strip())]
-    above = [i for i in above if filled[i] <= max(map(len, rows[first:])) + 1][-2:]
-    if len(above) == 2 and len(set(rows[above[1]])) < len(rows[above[1]]) - 1:
-        above.pop()  # units repeat, and names do not
-    return first, rows[above[-1]] if above else None
+    width, longest = max(filled[first:]), max(map(len, rows[first:]))
+    wide = [i for i in range(first) if width - (not rows[i][0].strip()) <= filled[i] <= longest + 1]
+    names = [i for i in wide if not any(_NOT_A_NAME.fullmatch(cell.strip()) for cell in rows[i])]
+    if len(names) > 1 and all(_UNIT.fullmatch(cell.strip()) for cell in rows[names[-1]]):
+        names.pop()
+    # A row of numbers with a damaged cell is still data, so that it is reported or filled in.
+    below = range(names[-1] + 1, first) if names else wide
+    return next((i for i in below if numeric(i)), first), rows[names[-1]] if names else None
 
 
 def _reads(parser: Callable[[str], float], cell: str) -> bool:
     try:
-        return not np.isnan(parser(cell))
+        return not math.isnan(parser(cell))
     except ValueError:
         return False
 
 
 def _parser(cells: Sequence[str]) -> Callable[[str], float] | None:
     """How to read a column, from its first cells. None for a column of words."""
-    given = [cell for cell in cells if cell.strip().lower() not in BLANKS][:9]
+    given = list(islice((cell for cell in cells if cell.strip().lower() not in BLANKS), 9))
     for parser in (parse_number, _parse_timestamp):
         if 2 * sum(_reads(parser, cell) for cell in given) >= len(given):
             return parser
@@ -162,7 +174,7 @@ def _parser(cells: Sequence[str]) -> Callable[[str], float] | None:
 
 
 def _parse_timestamp(cell: str) -> float:
-    return parse_time(cell) if cell.strip() else np.nan
+    return np.nan if cell.strip().lower() in BLANKS else parse_time(cell)
 
 
 def _convert(rows: list[list[str]], parsers: Sequence[Callable[[str], float] | None]) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
-from fedweave_core.readers.numbers import MAX_STEPS, Numbers
+from fedweave_core.readers.numbers import LARGEST, MAX_STEPS, Numbers
 from fedweave_core.readers.spelling import epoch_unit, heading_key
 
 MAX_CHANNELS = 512
@@ -74,7 +74,7 @@ class Recording:
         """The channels that `modality` names, at its rate."""
         columns = self._pick(modality.channels or self.channels)
         values = self._values[:, columns]
-        values = np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan)
+        values = np.where(np.abs(values) <= LARGEST, values, np.nan)
         if np.isnan(values).all(axis=0).any():
             raise DataError(f"{self.source}: one of its channels holds no numbers")
         ticks = None if self._time in columns else self._ticks()
@@ -129,8 +129,11 @@ class Recording:
         ticks = self._values[:, self._time]
         rows = np.arange(len(ticks))
         known = np.isfinite(ticks)
-        if not known.all() and known.any():
-            ticks = np.interp(rows, rows[known], ticks[known])
+        if known.sum() < 3:
+            return None
+        if not known.all():
+            trend = rows * np.median(np.diff(ticks[known]) / np.diff(rows[known]))
+            ticks = trend + np.interp(rows, rows[known], (ticks - trend)[known])
         distinct, first_rows = np.unique(ticks, return_index=True)
         if len(distinct) < 3:
             return None
@@ -146,6 +149,8 @@ class Recording:
 
     def _seconds_per_tick(self, ticks: np.ndarray, rate: float | None) -> float | None:
         step = _usual_step(ticks)
+        if not self._unit and 36_526 < ticks[0] < 60_000 and step < 9e-4:
+            return 86_400  # a spreadsheet's dates, which count days since 1900
         if unit := self._unit or epoch_unit(ticks[0]) or (1.0 if step < 0.9 else None):
             return unit
         if rate and step == 1:  # a counter

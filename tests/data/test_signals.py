@@ -45,6 +45,9 @@ def signal(read, tmp_path):
         (log("time_ms\tx\ty\tz", lambda n: str(20 * n + n % 3), "\t"), 50),
         (log("timestamp,x,y,z", lambda n: str(1_700_000_000_000 + 20 * n)), 50),
         (log("when,x,y,z", lambda n: f"2024-05-31 14:00:{n / 50:06.3f}"), 50),
+        (log("time,x,y,z\n,(g),(g),(g)", lambda n: f"31.05.2024 14:00:{n:02}"), 1),
+        (log("time,x,y,z", lambda n: f"5/3/2024 12:{n:02} PM"), 0.0167),
+        (log("time,x,y,z", lambda n: f"{n / 50}" if n else "n/a"), 50),
         (log("time,x,y,z", lambda n: f"14:00:{n // 8:02}"), 8),
         (log("t,x,y,z", lambda n: f"{(39 - n) / 128}", steps=STEPS[::-1]), 128),
     ],
@@ -71,6 +74,12 @@ def test_short_gaps_are_filled_and_rates_are_matched(signal):
     text = "time (s),x\n0,0\n0.1,1\n0.2,\n0.3,3\n0.5,5\n0.6,6\n"
     assert signal(text, rate=10).cells["wrist"][0].ravel() == pytest.approx(range(7))
     assert signal(text, rate=5).cells["wrist"][0].ravel() == pytest.approx([0, 2, 4, 6])
+
+
+def test_a_damaged_first_row_is_not_taken_for_the_header(signal):
+    table = signal("x,y\nn/a,0.5\n1.5,0.5\n2.5,0.5\n")
+    assert table.modalities["wrist"].channels == ["x", "y"]
+    assert table.cells["wrist"][0][:, 0].tolist() == [1.5, 1.5, 2.5]
 
 
 def test_no_window_is_invented_across_a_pause(signal):
