@@ -179,4 +179,6 @@ def _describe(training: Samples, names: list[str], *, simulated: bool) -> dict[s
     holdings: dict[str, list[str]] = {}
     for pattern, label in sorted(set(zip(map(tuple, real[usable].tolist()), labels, strict=True))):
         holdings.setdefault(set_name(compress(modalities, pattern)), []).append(label)
+    for name, completed in training.features.completed.items():  # summed apart from the real ones
+        holdings[name] = sorted({*holdings.get(name, []), *training.labels[completed].tolist()})
     return {"devices": devices, "holdings": holdings}
