@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fedweave.link import Link
 
 _FOLDER_LINE = re.compile(r"Run folder: (.+)")
+_FLOWER_PREAMBLE = re.compile(r"^\w+ failed with exception: ")
 
 
 def submit(settings: Settings, connection: str, *, out: Path | None, resume: bool) -> Path:
@@ -47,13 +48,17 @@ def run_config(settings: Settings, *, out: Path | None, resume: bool) -> dict[st
 
 def follow(link: "Link", run_id: int) -> Path:
     """Show a run's log until it ends, and return its folder. Raises RunError if it failed."""
-    folder = None
+    folder, explained = None, False
     for line in link.log(run_id):
-        log.info("%s", line)
+        # After an error that the ServerApp has explained comes only Flower's traceback of it.
+        explained |= line.startswith("Error: ")
+        if not explained and not line.startswith("Successfully installed"):
+            log.info("%s", line)
         if not folder and (found := _FOLDER_LINE.search(line)):
             folder = Path(found[1])
     if failure := link.failure(run_id):
-        raise RunError(f"The run failed: {failure}")
+        reason = _FLOWER_PREAMBLE.sub("", failure)
+        raise RunError(reason if explained else f"The run failed: {reason}")
     if not folder:
         raise RunError(f"Run {run_id} completed, but its log does not name a run folder.")
     return folder

@@ -1,13 +1,12 @@
 """What `fedweave deploy status` prints."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
 from fedweave.fleet.devices import fleet_link
 from fedweave.fleet.keys import days_left
 from fedweave.fleet.record import read_fleet
-from fedweave.fleet.supervisor import CURRENT_RUN, delivered, finished_rounds
+from fedweave.fleet.supervisor import CURRENT_RUN, delivered, finished_rounds, read_summary
 from fedweave_core.errors import RunError
 
 
@@ -22,9 +21,8 @@ def describe(folder: Path) -> Iterator[str]:
     if run.exists():
         yield f"Run:         {run}"
         yield f"Rounds done: {finished_rounds(run)}"
-    if (summary := run / "summary.json").exists():
-        if (score := json.loads(summary.read_bytes())["macro_f1"]) is not None:
-            yield f"Macro-F1:    {score:.3f}"
+    if (score := read_summary(run).get("macro_f1")) is not None:
+        yield f"Macro-F1:    {score:.3f}"
     try:
         with fleet_link(folder, fleet) as link:
             states = {node.name: node.status for node in link.nodes()}

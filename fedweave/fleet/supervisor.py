@@ -5,7 +5,7 @@ import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from filelock import FileLock, Timeout
 
@@ -19,11 +19,12 @@ from fedweave_core.experiment import load_settings, read_yaml
 from fedweave_core.progress import log
 from fedweave_core.schema import setting_name
 from fedweave_core.settings import Settings
+from server_app.checkpoints import Checkpoints
+from server_app.run_folder import DELIVERED, MAY_CHANGE, SUMMARY
 
 CURRENT_RUN = Path("runs/current")
 POLL_SECONDS = 2
 LONGEST_PAUSE = 300
-_SAME_RUN = {"rounds", "min-nodes", "join-timeout", "round-timeout", "quorum"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Job:
 
     def awaited(self, online: set[str], registered: set[str]) -> str | None:
         """What must happen before a submission is of use. None if it is of use now."""
-        if finished_rounds(self.out) >= self.settings.rounds and (self.out / _DELIVERED).exists():
+        if read_summary(self.out).get("rounds", 0) >= self.settings.rounds:
             if online - (done := delivered(self.out)):
                 return None
             absent = ", ".join(sorted(registered - done))
@@ -47,9 +48,6 @@ class Job:
         if len(online) < self.settings.min_nodes:
             return f"{len(online)} of the {self.settings.min_nodes} devices needed are online."
         return None
-
-
-_DELIVERED = "delivered.json"
 
 
 def supervise(folder: Path) -> NoReturn:
@@ -63,21 +61,27 @@ def supervise(folder: Path) -> NoReturn:
 
 def delivered(run: Path) -> set[str]:
     """The devices that hold a run's final model."""
-    path = run / _DELIVERED
+    path = run / DELIVERED
     return set(json.loads(path.read_bytes())) if path.exists() else set()
 
 
 def finished_rounds(run: Path) -> int:
-    """The last round in a run's metrics, which the server may be writing."""
-    path = run / "metrics.jsonl"
-    whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return json.loads(whole_lines[-1])["round"] if whole_lines else 0
+    """The round of a run's newest checkpoint."""
+    paths = Checkpoints(run / "checkpoints").paths()
+    return int(paths[0].stem.removeprefix("round-")) if paths else 0
+
+
+def read_summary(run: Path) -> dict[str, Any]:
+    """A run's summary, which is empty until it has finished."""
+    path = run / SUMMARY
+    return json.loads(path.read_bytes()) if path.exists() else {}
 
 
 def _plan(folder: Path) -> Job:
     experiment = read_fleet(folder).experiment
     settings = load_settings(experiment)
-    identity = {key: value for key, value in settings.plain().items() if key not in _SAME_RUN}
+    free = MAY_CHANGE - ({"rounds"} if settings.privacy_epsilon else set())
+    identity = {key: value for key, value in settings.plain().items() if key not in free}
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
     current = folder / CURRENT_RUN
     out = current.with_name(f"{experiment.stem}-{digest}")

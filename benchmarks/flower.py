@@ -1,0 +1,83 @@
+"""200 rounds through `flwr run`, whole process, against a stock app with a node per device."""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from benchmarks.stock import flwr_run, prepare_stock, run_stock
+from fedweave.project import copy_project
+from fedweave.simulation_link import simulation_link
+from fedweave.submit import run_config
+from fedweave.tether import path_with_scripts
+from fedweave_core.experiment import load_settings
+from fedweave_core.node_config import NodeConfig
+from fedweave_core.settings import Settings
+
+COHORT = 10
+
+
+def main(options: list[str]) -> dict[str, Any]:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks flower", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument(
+        "--stock-cpus", type=int, default=2, help="per stock client; 2 is Flower's default"
+    )
+    arguments = parser.parse_args(options)
+    settings = _settings(arguments.rounds)
+
+    with tempfile.TemporaryDirectory() as temporary:
+        root = Path(temporary)
+        devices = prepare_stock(root / "stock", settings, [NodeConfig()])  # fills our cache too
+        settings = load_settings(settings, {"participation": COHORT / devices})
+        copy_project(root / "app")
+        seconds: dict[str, float] = {}
+
+        with _timed_link(root / "ours", seconds) as environment:
+            config = run_config(settings, out=root / "run", resume=False)
+            flwr_run(root / "app", config, root / "run/summary.json", environment)
+        summary = json.loads((root / "run/summary.json").read_bytes())
+
+        size = f"num-supernodes={devices} client-resources-num-cpus={arguments.stock_cpus}"
+        with _timed_link(root / "theirs", seconds) as environment:
+            federation = ("--federation-config", size)
+            stock = run_stock(root / "stock", settings, environment, federation, cohort=COHORT)
+
+    return {
+        "ratio": round(seconds["theirs"] / seconds["ours"], 2),
+        "dataset": settings.dataset,
+        "devices": devices,
+        "rounds": settings.rounds,
+        "seconds": round(seconds["ours"], 1),
+        "stock_seconds": round(seconds["theirs"], 1),
+        "accuracy": round(summary["accuracy"], 3),
+        "stock_accuracy": round(stock["accuracy"], 3),
+    }
+
+
+def _settings(rounds: int) -> Settings:
+    """UCI-HAR where it is at hand, and otherwise the demo's recordings, on 105 devices."""
+    archive = Path(os.environ.get("FEDWEAVE_TEST_DATA", ""), "uci-har.zip")
+    if archive.exists():
+        experiment = Path(__file__).parents[1] / "experiments" / "uci-har.yaml"
+        return load_settings(experiment, {"data": str(archive), "rounds": rounds})
+    fleet = {"devices": 105, "partition": "dirichlet", "dirichlet-alpha": 0.1}
+    return load_settings(None, fleet | {"start": "random", "rounds": rounds})
+
+
+@contextmanager
+def _timed_link(home: Path, seconds: dict[str, float]) -> Iterator[dict[str, str]]:
+    """Time a block, from a cold SuperLink to its end. Yields the environment for `flwr`."""
+    home.mkdir()
+    began = time.perf_counter()
+    with simulation_link() as address:
+        (home / "config.toml").write_text(
+            f'[superlink]\ndefault = "own"\n[superlink.own]\naddress = "{address}"\ninsecure = true'
+        )
+        yield os.environ | {"FLWR_HOME": str(home), "PATH": path_with_scripts()}
+    seconds[home.name] = time.perf_counter() - began
