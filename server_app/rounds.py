@@ -28,6 +28,7 @@ from strategies.records import Resumable
 
 CHECKPOINT_SECONDS = 1.0  # faster rounds are simulated, and repeat exactly after a crash
 DEFAULT_VALIDATE_EVERY = 5
+FULL_DISK_SECONDS = 10.0
 MAX_EMPTY_ROUNDS = 10
 
 
@@ -60,7 +61,9 @@ class Rounds:
                 self._train_round()
                 last = self.state.round == self.settings.rounds
                 if last or time.monotonic() - self._last_saved >= CHECKPOINT_SECONDS:
-                    self._save()
+                    # Ending now would fail on the same disk, and lose a fleet's unsaved rounds.
+                    while not self._save() and last and not self.fleet.simulated:
+                        time.sleep(FULL_DISK_SECONDS)
                 advance(1)
         # This comes after the last checkpoint, so that a run made longer equals a long run.
         self._refresh_fleet()
@@ -177,7 +180,7 @@ class Rounds:
             totals = self.state.notes.setdefault("msa_weights", {}).setdefault(model, {})
             totals[source] = totals.get(source, 0.0) + weight
 
-    def _save(self) -> None:
+    def _save(self) -> bool:
         if isinstance(self.strategy, Resumable):
             self.state.strategy = self.strategy.state
         try:
@@ -190,4 +193,7 @@ class Rounds:
                 self.folder.path,
                 error.strerror,
             )
-        self._last_saved = time.monotonic()
+            return False
+        finally:
+            self._last_saved = time.monotonic()
+        return True
