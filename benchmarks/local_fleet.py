@@ -58,6 +58,17 @@ class Service:
         self._guard.wait(30)
         self.stop()
 
+    def wait_for_line(self, words: str) -> None:
+        """Wait until the log holds `words`. Raises if the service ends without them."""
+        assert self._guard
+        while True:
+            ended = self._guard.poll() is not None
+            if words in (said := self.log.read_text()):
+                return
+            if ended or time.monotonic() > self._started + 300:
+                raise RuntimeError(f"The service never said '{words}':\n{said}")
+            time.sleep(0.1)
+
     def restart_if_dead(self) -> None:
         due = time.monotonic() > self._started + RESTART_SECONDS
         if self._guard and self._guard.poll() is not None and due:

@@ -31,21 +31,19 @@ def init(
         str | None, typer.Option(metavar="IP", help="Serve devices on this address only.")
     ] = None,
     link_port: Annotated[int, typer.Option(help="The SuperLink's port, on loopback.")] = 8000,
-    completion_backend: Annotated[
-        str | None, typer.Option(help="Also run the completion service, with this backend.")
+    completion_model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME_OR_FOLDER", help="Also serve completions from this model."),
     ] = None,
-    completion_model: Annotated[str | None, typer.Option(help="The backend's model.")] = None,
     completion_port: Annotated[int, typer.Option(help="The completion service's port.")] = 8444,
 ) -> None:
     """Make the server's certificates, proxy configuration and services."""
-    from fedweave.fleet.record import Fleet, FleetError
+    from fedweave.fleet.record import Fleet
     from fedweave.fleet.server import create_fleet
 
-    if completion_model and not completion_backend:
-        raise FleetError("--completion-model needs --completion-backend.")
     if completion_model and Path(completion_model).exists():
         completion_model = str(Path(completion_model).resolve())
-    completion = {"backend": completion_backend, "model": completion_model, "port": completion_port}
+    completion = {"model": completion_model, "port": completion_port}
     values = {
         "experiment": experiment.resolve(),
         "hosts": host,
@@ -53,7 +51,7 @@ def init(
         "port": port,
         "link-port": link_port,
         "user": getpass.getuser(),
-        "completion": completion if completion_backend else None,
+        "completion": completion if completion_model else None,
     }
     create_fleet(folder, Fleet.parse(values))
     print(f"Made {folder}. Add each device with `fedweave deploy add-node`, then start the server:")

@@ -50,8 +50,7 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 class Completion(Schema):
     """The completion service that runs beside the link."""
 
-    backend: str
-    model: str | None = None
+    model: str
     port: Port
 
 

@@ -63,7 +63,7 @@ def workplace(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 def test_units_pass_systemd_analyze():
-    init("--host", "hub.test", "--completion-backend", "diffusion", "--completion-model", AWKWARD)
+    init("--host", "hub.test", "--completion-model", AWKWARD)
     deploy(
         "add-node", "pi", "--data", "/d/s.csv", "--home", f"/opt/{AWKWARD}", "--venv", sys.prefix
     )
@@ -74,7 +74,7 @@ def test_units_pass_systemd_analyze():
 
 
 def test_typed_text_stays_text():
-    init("--host", "hub.test", "--completion-backend", "diffusion", "--completion-model", AWKWARD)
+    init("--host", "hub.test", "--completion-model", AWKWARD)
     deploy("add-node", "pi", "--data", f"/{AWKWARD}/s.csv", "--home", f"/opt/{AWKWARD}")
     bundle = Path("fleet/bundles/pi")
 
@@ -92,7 +92,7 @@ def test_typed_text_stays_text():
 
 
 def test_secrets_are_owner_only_and_stay_where_they_belong():
-    init("--host", "hub.test", "--completion-backend", "diffusion")
+    init("--host", "hub.test", "--completion-model", "generator")
     deploy("add-node", "pi", "--data", "/d/s.csv", "--modality", "wrist")
     files = contents("fleet")
     private = {path for path, text in files.items() if text.startswith(b"-----BEGIN")}

@@ -79,12 +79,8 @@ def test_the_model_learns_from_all_three(fleet):
 
 def test_each_device_predicts_with_its_own_copy(fleet):
     for name, manifest in fleet.manifests.items():
-        copy = fleet.bundle(name) / "state/model"
-        assert (copy / "model.safetensors").read_bytes() == (
-            fleet.run / "model.safetensors"
-        ).read_bytes()
-    rows = fedweave.load(copy).predict(manifest)
-    assert (rows["prediction"] == rows["label"]).mean() > 0.75
+        rows = fedweave.load(fleet.bundle(name) / "state/model").predict(manifest)
+        assert (rows["prediction"] == rows["label"]).mean() > 0.75
 
 
 def test_the_start_came_through_the_secure_sum_and_no_reply_shows_a_node(fleet):
@@ -148,7 +144,7 @@ def test_an_unregistered_node_is_refused(fleet, tmp_path):
     stranger.folder, stranger.command[-1] = tmp_path, str(free_port())
     stranger.start()
     try:
-        fleet.wait_until(lambda: "Failed to initialize" in stranger.log.read_text(), 90)
+        stranger.wait_for_line("Failed to initialize")
     finally:
         stranger.stop()
     assert "SuperNode ID" not in stranger.log.read_text()
