@@ -7,17 +7,22 @@ from fedweave_core.errors import FedweaveError
 from fedweave_core.quiet import silence_flower
 
 if TYPE_CHECKING:
+    from fedweave.onnx_export import export
     from fedweave.prediction import Model, load
     from fedweave.running import RunResult, run
+    from fedweave.sweeps import SweepResult, sweep
 
-__all__ = ["FedweaveError", "Model", "RunResult", "load", "run"]
+__all__ = ["FedweaveError", "Model", "RunResult", "SweepResult", "export", "load", "run", "sweep"]
 
 # Imported on first use, which keeps `fedweave --help` instant.
 _HOMES = {
+    "export": "fedweave.onnx_export",
     "Model": "fedweave.prediction",
     "load": "fedweave.prediction",
     "RunResult": "fedweave.running",
     "run": "fedweave.running",
+    "SweepResult": "fedweave.sweeps",
+    "sweep": "fedweave.sweeps",
 }
 
 silence_flower()

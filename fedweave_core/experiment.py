@@ -73,11 +73,15 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def load_settings(
-    experiment: Path | str | Settings | None = None, overrides: Mapping[str, Any] | None = None
+    experiment: Path | str | Settings | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    relative_to: Path | None = None,
 ) -> Settings:
     """Resolved settings. With no experiment and no data in `overrides`, those of the demo.
 
-    A path in the file is relative to the file; one in `overrides`, to the working directory.
+    A path in the file is relative to the file; one in `overrides`, to `relative_to` or else
+    the working directory.
     """
     overrides = overrides or {}
     if isinstance(experiment, Settings):
@@ -91,7 +95,7 @@ def load_settings(
         values = dict(DEMO)
     for key, value in overrides.items():
         _assign(values, key, value)
-    settings = Settings.parse(values).anchored(Path.cwd())
+    settings = Settings.parse(values).anchored(relative_to or Path.cwd())
     if not settings.dataset and not settings.modalities:
         raise SettingsError(
             "Say what the data holds, as in `modalities: {photo: image, note: text}`, "

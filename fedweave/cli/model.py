@@ -1,3 +1,40 @@
+"""`fedweave predict` and `fedweave export`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from fedweave.cli.options import RunDir
+
 app = typer.Typer()
+
+
+@app.command()
+def predict(
+    run_dir: RunDir,
+    manifest: Annotated[Path, typer.Argument(metavar="MANIFEST.csv", help="Needs no label.")],
+    models_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Extractor weights, for offline use.")
+    ] = None,
+) -> None:
+    """Print a CSV with a prediction and class probabilities for each row."""
+    from fedweave.prediction import load
+    from fedweave.spreadsheet import write_csv
+
+    table = load(run_dir, models_dir=models_dir).predict(manifest)
+    write_csv([list(table), *table.itertuples(index=False)], sys.stdout)
+
+
+@app.command()
+def export(
+    run_dir: RunDir,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: RUN_DIR/model.onnx.")
+    ] = None,
+) -> None:
+    """Write the model as ONNX, after checking it against torch."""
+    from fedweave.onnx_export import export
+
+    typer.echo(export(run_dir, out))

@@ -1,0 +1,86 @@
+"""`fedweave.load`: a trained model that predicts from files or Python values."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from client_app.extraction import extract_features
+from fedweave_core.errors import DataError
+from fedweave_core.features import Features
+from fedweave_core.model_file import StoredModel
+from fedweave_core.progress import log, show_log
+from fedweave_core.readers import read_unlabelled
+from models.classifier import Classifier, side_by_side
+
+SAMPLES_AT_ONCE = 4096
+
+Samples = Path | str | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+def load(run_dir: Path | str, *, models_dir: Path | str | None = None) -> "Model":
+    """The model of a finished run. `models_dir` holds extractor weights for offline use."""
+    show_log()
+    folder = Path(models_dir).expanduser() if models_dir else None
+    return Model(StoredModel.read(Path(run_dir).expanduser()), folder)
+
+
+class Model:
+    """Predicts from any subset of the modalities that it was trained on."""
+
+    def __init__(self, stored: StoredModel, models_dir: Path | None = None) -> None:
+        self.stored, self.models_dir = stored, models_dir
+        self.classes = stored.blueprint.classes
+        self.modalities = stored.blueprint.modalities
+        self._classifier = Classifier(stored.blueprint, stored.foundation)
+
+    def predict(self, samples: Samples) -> pd.DataFrame:
+        """A row per input row: its columns, `prediction`, and `probability_<class>`.
+
+        `samples` is a manifest, a DataFrame, or one or more dicts keyed by modality. The windows
+        of a long recording are averaged. A row with nothing usable gets an empty prediction.
+        """
+        if isinstance(samples, Mapping):
+            samples = [samples]
+        source = Path(samples).expanduser() if isinstance(samples, str | Path) else samples
+        sensors = self.stored.blueprint.sensors
+        table, rows = read_unlabelled(source, {n: s.modality for n, s in sensors.items()})
+        probabilities, usable = self.probabilities(
+            extract_features(table, models_dir=self.models_dir)
+        )
+
+        origins = np.array(table.source_rows or range(len(table)), int)[usable]
+        totals = np.zeros((len(rows), len(self.classes)))
+        np.add.at(totals, origins, probabilities[usable])
+        windows = np.bincount(origins, minlength=len(rows))
+        if not windows.any():
+            raise DataError(f"No row has anything usable in {', '.join(self.modalities)}.")
+        if not windows.all():
+            log.warning("%d rows have no usable modality, and no prediction.", (windows == 0).sum())
+        means = totals / np.where(windows, windows, np.nan)[:, None]
+
+        result = pd.DataFrame(means, rows.index, [f"probability_{name}" for name in self.classes])
+        result.insert(
+            0, "prediction", np.where(windows, np.array(self.classes)[totals.argmax(1)], "")
+        )
+        return pd.concat([rows.drop(columns=result.columns, errors="ignore"), result], axis=1)
+
+    def probabilities(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
+        """Class probabilities per sample, and which samples have any modality."""
+        for name, sensor in self.stored.blueprint.sensors.items():
+            if features.fingerprints.get(name, "") not in ("", sensor.fingerprint):
+                raise DataError(
+                    f"The features of '{name}' differ from those that the model was trained on "
+                    f"(fingerprint {features.fingerprints[name]}, not {sensor.fingerprint}). "
+                    "Use the same extractor weights, signal rate and channels."
+                )
+        raw, present = side_by_side(features, self.stored.blueprint)
+        probabilities = np.zeros((len(raw), len(self.classes)), np.float32)
+        for first in range(0, len(raw), SAMPLES_AT_ONCE):
+            rows = slice(first, first + SAMPLES_AT_ONCE)
+            encoded = self._classifier.encode(raw[rows], present[rows])
+            logits = self._classifier.logits(self.stored.models, encoded)
+            probabilities[rows] = logits.softmax(1).cpu().numpy()
+        return probabilities, present.any(1)
