@@ -10,6 +10,8 @@ from fedweave_core.blueprint import Record
 MAX_BLOCK = 2048  # a wider modality is cut into blocks, so that its sums grow linearly
 MAX_JOINT = 4096
 
+Order = Literal["means", "variances", "covariances"]
+
 
 class Part(Record):
     """One set of sums. No feature value of any sample is in two parts."""
@@ -18,7 +20,7 @@ class Part(Record):
     columns: list[tuple[int, int]]  # ranges of the blueprint's columns
     rows: Literal["complete", "incomplete", "all"]  # judged by the plan's `joint` modalities
     classes: list[int]  # the classes that are summed; if none, all samples as one group
-    order: Literal["means", "variances", "covariances"]
+    order: Order
 
     @property
     def indices(self) -> np.ndarray:

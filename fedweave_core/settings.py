@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedweave_core.completion.settings import CompletionSettings
 from fedweave_core.modality import Modality
@@ -74,9 +74,9 @@ class Settings(Schema):
 
     # Privacy
     secure_sum: bool = True
-    privacy_epsilon: Float | None = Field(None, gt=0)
+    privacy_epsilon: Float | None = Field(None, ge=0.05, le=1000)
     privacy_delta: Float = Field(1e-5, gt=0, lt=1)
-    privacy_clip: Float = Field(0.1, gt=0)
+    privacy_clip: Float | None = Field(None, gt=0)
 
     @field_validator("modalities")
     @classmethod
@@ -93,6 +93,15 @@ class Settings(Schema):
     @classmethod
     def _classes_are_text(cls, classes: Any) -> Any:
         return [str(name) for name in classes] if isinstance(classes, list) else classes
+
+    @model_validator(mode="after")
+    def _check_privacy(self) -> Self:
+        if self.privacy_epsilon and self.strategy in ("msa", "fedcor", "autofed"):
+            raise ValueError(
+                f"The strategy '{self.strategy}' looks at single devices, which `privacy-epsilon` "
+                "rules out. Use fedmac, fedavg, fedopt, fedprox or fedrs."
+            )
+        return self
 
     def anchored(self, base: Path) -> Self:
         """These settings with every relative path read from `base`."""

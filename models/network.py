@@ -12,6 +12,7 @@ from models.heads import TokenShape, make_head
 from models.heads.layers import Linear
 
 MIN_HIDDEN = 64
+PROJECTION_SCALE = 1.0
 
 
 class Fusion(nn.Module):
@@ -99,6 +100,8 @@ def initial_network(blueprint: Blueprint, seed: int, *, residual: bool) -> Netwo
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = Network(blueprint)
+    for parameter in network.projections.parameters():
+        parameter.data *= PROJECTION_SCALE
     if residual:
         for parameter in network.fusion.output.parameters():
             nn.init.zeros_(parameter)

@@ -119,7 +119,9 @@ class DeviceGrid(SynchronousGrid):
         results = [result for own, _ in answers.values() for result in own]
         results.sort(key=lambda result: result.message.metadata.dst_node_id)
         if training and results:
-            results = results if self.fleet.simulated else self._limit_influence(results)
+            # Differential privacy has its own clipping, in which no device affects another's.
+            if not self.fleet.simulated and not self.fleet.settings.privacy_epsilon:
+                results = self._limit_influence(results)
             losses, samples = zip(*((r.loss, r.samples) for r in results), strict=True)
             self.loss = float(np.average(losses, weights=samples))
         return [_as_reply(result) for result in results]

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from fedweave_core.moments import Order
 from fedweave_core.progress import log
 from fedweave_core.secure_sum import MIN_PARTICIPANTS
 from server_app.checkpoints import Checkpoints
 from server_app.fleet import Fleet
 from server_app.foundation import Parts, agreed_scaling, start_arrays
+from server_app.privacy import Budget, private_foundation
 from server_app.start import choose_start
 from server_app.statistics import Statistics, extend_statistics
 
@@ -17,29 +19,33 @@ class Groundwork:
     def __init__(self, fleet: Fleet, checkpoints: Checkpoints) -> None:
         self.fleet, self.checkpoints = fleet, checkpoints
         self.closed_form = fleet.settings.start == "closed-form"
+        self.private = bool(fleet.settings.privacy_epsilon)
         self.statistics = checkpoints.load_statistics()
         self._tried: set[str] = set()
 
-    def lay(self) -> dict[str, np.ndarray]:
+    def lay(self, budget: Budget | None) -> dict[str, np.ndarray]:
         """The first foundation."""
         blueprint = self.fleet.blueprint
         assert blueprint
         self.statistics = self.statistics or Statistics()
-        self._sum()
+        if not self.statistics.sums:
+            self._sum()
         parts = self.statistics.parts
-        start = choose_start(parts, self.fleet) if self.closed_form else None
-        foundation = agreed_scaling(parts, blueprint) | start_arrays(start, blueprint)
-        self._explain(foundation, parts)
         if self.fleet.simulated:
             self.statistics = None  # nobody joins later
-        return foundation
+        elif self.fleet.settings.secure_sum:
+            self._explain(parts)
+        if budget:
+            return private_foundation(parts, blueprint, budget, closed_form=self.closed_form)
+        start = choose_start(parts, self.fleet) if self.closed_form else None
+        return agreed_scaling(parts, blueprint) | start_arrays(start, blueprint)
 
     def renew(self, foundation: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """With a start that includes the late joiners, once there are enough to hide each other.
 
         The scaling stays, because the network has been trained on it.
         """
-        if self.statistics is None or not self.closed_form:
+        if self.statistics is None or not self.closed_form or self.private:
             return foundation
         newcomers = {node.name for node in self.fleet.ready.values()} - self.statistics.summed
         needed = MIN_PARTICIPANTS if self.fleet.settings.secure_sum else 1
@@ -52,25 +58,27 @@ class Groundwork:
     def _sum(self) -> bool:
         assert self.statistics
         self._tried = {node.name for node in self.fleet.ready.values()}
-        order = "covariances" if self.closed_form else "variances"
-        extended = extend_statistics(self.statistics, self.fleet, order)
+        order: Order = "covariances" if self.closed_form else "variances"
+        extended = extend_statistics(
+            self.statistics, self.fleet, "means" if self.private else order
+        )
         if not self.fleet.simulated:
             self.checkpoints.save_statistics(self.statistics)
         return extended
 
-    def _explain(self, foundation: dict[str, np.ndarray], parts: Parts) -> None:
+    def _explain(self, parts: Parts) -> None:
         blueprint = self.fleet.blueprint
         assert blueprint
-        for index, name in enumerate(blueprint.modalities):
+        for name in blueprint.modalities:
             summed = {c for part, _ in parts if name in part.modalities for c in part.classes}
             left = [label for c, label in enumerate(blueprint.classes) if c not in summed]
-            if not foundation["scaled"][index] and not self.fleet.simulated:
+            if not any(name in part.modalities for part, _ in parts):
                 log.info(
                     "No statistics of '%s' are sent, because a sum would rest on fewer than three "
                     "nodes. It trains from a random start, normalised without data.",
                     name,
                 )
-            elif self.closed_form and left and not self.fleet.simulated:
+            elif self.closed_form and left:
                 log.info(
                     "The start for '%s' leaves out the classes %s, whose sums would rest on fewer "
                     "than three nodes. They are learned in the rounds.",

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Literal
 
 import numpy as np
 
 from fedweave_core.blueprint import Blueprint, Declaration
 from fedweave_core.modality import set_members
-from fedweave_core.moments import MAX_BLOCK, MAX_JOINT, Part, Plan
+from fedweave_core.moments import MAX_BLOCK, MAX_JOINT, Order, Part, Plan
 from fedweave_core.secure_sum import MIN_PARTICIPANTS
 
 # A node's name, and a modality set with which it holds samples of some class.
@@ -56,7 +55,7 @@ class Planner:
                     self.by_class[numbers[label]].append((node.name, set_members(name)))
         self.everything = sorted({held for holdings in self.by_class for held in holdings}, key=str)
 
-    def plan(self, order: Literal["means", "variances", "covariances"]) -> Plan:
+    def plan(self, order: Order) -> Plan:
         """Sums by class for the closed-form start, or with `variances` just for scaling."""
         parts: list[Part] = []
         joint = self._joint() if order == "covariances" else []

@@ -3,7 +3,7 @@
 import math
 import time
 import zlib
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from flwr.app import Array, ConfigRecord
@@ -19,6 +19,7 @@ from server_app.checkpoints import Progress
 from server_app.device_grid import WEIGHTS, DeviceGrid
 from server_app.fleet import Fleet
 from server_app.groundwork import Groundwork
+from server_app.privacy import Budget
 from server_app.run_folder import RunFolder
 from server_app.selection import Candidate, better, overall
 from server_app.strategy import cohort_size, make_strategy
@@ -51,6 +52,8 @@ class Rounds:
             ", ".join(blueprint.modalities),
         )
         self.state = self._resume(saved) if saved else self._begin(blueprint)
+        privacy = self.state.notes["privacy"]
+        self.budget = Budget(**privacy) if privacy else None
         self._last_saved = time.monotonic()
         self._empty_rounds = 0
 
@@ -77,11 +80,18 @@ class Rounds:
         return self.state.best
 
     def _begin(self, blueprint: Blueprint) -> Progress:
-        foundation = self.groundwork.lay()
+        budget, devices = None, len(self.grid.available)
+        if self.settings.privacy_epsilon:
+            budget = Budget.calibrate(self.settings, devices, cohort_size(self.settings, devices))
+        foundation = self.groundwork.lay(budget)
         closed_form = bool(foundation["covered"].any())
         network = initial_network(blueprint, self.settings.seed, residual=closed_form)
         model = StoredModel(blueprint, foundation, {SHARED: network.flatten()})
-        notes = {"start": "closed-form" if closed_form else "random", "data": self._data_digest()}
+        notes = {
+            "start": "closed-form" if closed_form else "random",
+            "data": self._data_digest(),
+            "privacy": budget and asdict(budget),
+        }
         return Progress(0, model, {}, None, {}, notes)
 
     def _resume(self, saved: Progress) -> Progress:
@@ -123,7 +133,10 @@ class Rounds:
         messages = self.strategy.configure_train(number, arrays, ConfigRecord(), self.grid)
         replies = self.grid.send_and_receive(messages)
         self._close_record(validated=validate)
-        updated, metrics = self.strategy.aggregate_train(number, replies)
+        merged = (
+            [self.budget.merge(state.model.models[SHARED], replies)] if self.budget else replies
+        )
+        updated, metrics = self.strategy.aggregate_train(number, merged)
         if updated is not None:
             models = {name: model[WEIGHTS].numpy() for name, model in split_models(updated).items()}
             state.model = replace(state.model, models=models)
@@ -140,7 +153,7 @@ class Rounds:
             "dropped": self.fleet.dropped,
         }
         self.fleet.dropped = []
-        self._empty_rounds = 0 if replies else self._empty_rounds + 1
+        self._empty_rounds = 0 if replies or not self.grid.visible else self._empty_rounds + 1
         if self._empty_rounds >= min(MAX_EMPTY_ROUNDS, self.settings.rounds):
             raise RunError(
                 f"No device gave a usable update in {self._empty_rounds} rounds; the warnings "
@@ -151,6 +164,8 @@ class Rounds:
         available = self.grid.available
         if isinstance(self.strategy, FedCor):  # it chooses for itself
             return available
+        if self.budget:
+            return self.budget.sample(available)
         size = cohort_size(self.settings, len(available))
         chosen = generator(self.settings.seed, "cohort", number).choice(len(available), size, False)
         return [available[index] for index in chosen]
@@ -166,7 +181,10 @@ class Rounds:
         if validated:
             challenger = Candidate(state.round, state.model, self.grid.validation)
             closed_form = state.notes["start"] == "closed-form"
-            state.best = better(state.best, challenger, closed_form=closed_form)
+            # Choosing a round by its validation score would spend privacy.
+            state.best = better(
+                None if self.budget else state.best, challenger, closed_form=closed_form
+            )
             if (score := overall(challenger.validation)).samples:
                 record |= {"val_accuracy": score.accuracy, "val_macro_f1": score.macro_f1}
         if state.round:

@@ -65,8 +65,7 @@ def describe(summary: Mapping[str, Any]) -> str:
     if summary["macro_f1"] is None:
         return "There are no scores, because no device has test samples."
     lines = [
-        f"Test scores at round {summary['best_round']} of {summary['rounds']}, "
-        "chosen on validation data:",
+        f"Test scores {_origin(summary)}:",
         f"  accuracy  {summary['accuracy']:.4f}",
         f"  macro-F1  {summary['macro_f1']:.4f}",
     ]
@@ -83,6 +82,14 @@ def describe(summary: Mapping[str, Any]) -> str:
             f"  privacy spent: epsilon {privacy['epsilon']:.3g}, delta {privacy['delta']:g}"
         )
     return "\n".join(lines)
+
+
+def _origin(summary: Mapping[str, Any]) -> str:
+    if summary["privacy"]:
+        return f"after round {summary['rounds']}"
+    if not summary["best_round"]:
+        return f"of the {summary['start']} start, which no round beat on validation data"
+    return f"at round {summary['best_round']} of {summary['rounds']}, chosen on validation data"
 
 
 def _numbers(score: Score | None) -> dict[str, float | None]:

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 
 from fedweave_core.blueprint import Declaration
-from fedweave_core.moments import Moments, Part, Plan, split_parts
+from fedweave_core.moments import Moments, Order, Part, Plan, split_parts
 from fedweave_core.progress import log
 from fedweave_core.secure_sum import SumAborted, secure_sum
 from fedweave_core.wire import Packet
@@ -29,9 +28,7 @@ class Statistics:
         return [part for plan, vector in self.sums for part in split_parts(plan, vector)]
 
 
-def extend_statistics(
-    statistics: Statistics, fleet: Fleet, order: Literal["means", "variances", "covariances"]
-) -> bool:
+def extend_statistics(statistics: Statistics, fleet: Fleet, order: Order) -> bool:
     """Add the sums of the ready nodes that were not summed before. False if there were none."""
     assert fleet.blueprint
     guarded = fleet.settings.secure_sum and not fleet.simulated
