@@ -1,5 +1,5 @@
-from pathlib import Path
+"""Self-contained HTML reports, written from a run's or a sweep's folder alone."""
 
+from server_app.report.run import write_report
 
-def write_report(folder: Path) -> Path:
-    return folder / "report.html"
+__all__ = ["write_report"]

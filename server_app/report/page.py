@@ -1,0 +1,69 @@
+"""The page around a report. Templates live in Python files: a Flower bundle drops others."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fedweave_core.paths import write_atomically
+from server_app.report.files import REPORT
+
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{{ title }} · fedweave</title>
+<style>
+body { font: 14px/1.45 system-ui, sans-serif; color: #1c2430; background: #f4f6f9;
+  max-width: 1120px; margin: 0 auto; padding: 20px; overflow-wrap: anywhere; }
+h1 { font-size: 22px; margin: 0; }
+h2 { font-size: 15px; margin: 0 0 6px; }
+main { display: grid; gap: 14px; grid-template-columns: repeat(2, minmax(0, 1fr)); }
+section, .tile { background: #fff; border: 1px solid #dde2ea; border-radius: 8px;
+  padding: 12px 16px; overflow-x: auto; }
+.wide { grid-column: 1 / -1; }
+@media (max-width: 760px) { section { grid-column: 1 / -1; } }
+.tiles { display: flex; flex-wrap: wrap; gap: 14px; margin: 14px 0; }
+.tile { flex: 1 1 130px; color: #566173; }
+.tile b { display: block; font-size: 24px; color: #1c2430; }
+.note, .legend { color: #566173; font-size: 12.5px; margin: 4px 0 8px; }
+.legend span { margin-right: 12px; display: inline-block; }
+.legend i { display: inline-block; width: 14px; height: 3px; margin: 0 5px 3px 0; }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
+th, td { padding: 3px 8px; text-align: right; border-bottom: 1px solid #edf0f4;
+  white-space: nowrap; }
+th { font-size: 12.5px; color: #566173; white-space: normal; overflow-wrap: normal; }
+.text { text-align: left; white-space: normal; overflow-wrap: break-word; }
+.bar { background: linear-gradient(90deg, #cfe4f3 var(--share), #0000 0); min-width: 64px; }
+pre { margin: 0; font-size: 12.5px; white-space: pre-wrap; columns: 240px; }
+a { color: #0072b2; }
+svg { display: block; width: 100%; font-size: 11px; fill: #566173; }
+.grid { stroke: #e6eaf0; }
+.mark { stroke: #566173; stroke-dasharray: 3 3; }
+.line { fill: none; stroke-width: 2; stroke-linejoin: round; stroke-linecap: round; }
+.map rect { fill: #0072b2; }
+.map .paper { fill: #f7f9fb; }
+.on-dark, .on-light { text-anchor: middle; fill: #1c2430; }
+.on-dark { fill: #fff; }
+</style>
+{% macro bar(value, text) -%}
+<td class="bar" style="--share:{{ (100 * (value or 0)) | round(1) }}%">{{ text }}</td>
+{%- endmacro %}
+<h1>{{ title }}</h1>
+"""
+
+
+def write_page(folder: Path, body: str, **values: Any) -> Path:
+    """Render the template `body` into the folder's report."""
+    page = _template(body).render(title=folder.resolve().name, **values)
+    write_atomically(folder / REPORT, page.encode(errors="replace"))
+    return folder / REPORT
+
+
+@cache
+def _template(body: str) -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, optimized=False)
+    environment.filters["score"] = lambda value: "n/a" if value is None else f"{value:.3f}"
+    return environment.from_string(_HEAD + body)
