@@ -3,7 +3,7 @@
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fedweave_core.wire import packet_bytes, packet_record
+from fedweave_core.envelope import packet_bytes, packet_record
 
 app = ClientApp()
 

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, RecordDict
 
-_RECORD = "fedweave"
 _ALIGNMENT = 64
 _DTYPES = ("float32", "float64", "int64", "uint64", "uint8", "bool")
 
@@ -49,20 +47,6 @@ class Packet:
     def under(self, prefix: str) -> dict[str, np.ndarray]:
         """The arrays named `prefix/...`, without the prefix."""
         return unprefixed(prefix, self.arrays)
-
-
-def packet_record(data: bytes) -> RecordDict:
-    """An encoded packet as message content. Flower makes requests per array, so there is one."""
-    packed = Array(dtype="uint8", shape=(len(data),), stype=_RECORD, data=data)
-    return RecordDict({_RECORD: ArrayRecord({_RECORD: packed})})
-
-
-def packet_bytes(content: RecordDict) -> bytes:
-    """The inverse of `packet_record`. Raises ValueError for any other content."""
-    try:
-        return content.array_records[_RECORD][_RECORD].data
-    except KeyError:
-        raise ValueError("the message holds no packet") from None
 
 
 def prefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
-from fedweave_core.wire import Packet, packet_bytes, packet_record
+from fedweave_core.envelope import packet_bytes, packet_record
+from fedweave_core.wire import Packet
 
 CLOCK_SLACK = 5.0  # seconds by which the SuperLink may report an expiry late
 
