@@ -16,7 +16,12 @@ import numpy as np
 
 from benchmarks.untrained_pipeline import FULL_SIZE, untrained_pipeline
 from client_app.completion_client import Route, connect
-from completion_service.feature_diffusion import COMPONENTS, FeatureDiffusion, Generator
+from completion_service.feature_diffusion import (
+    MAX_COMPONENTS,
+    MAX_HIDDEN,
+    FeatureDiffusion,
+    Generator,
+)
 from completion_service.stable_diffusion import STEPS, Painter
 from fedweave_core.completion import completion_pb2 as pb
 
@@ -37,7 +42,7 @@ def main(options: list[str]) -> dict:
 def time_feature_diffusion(samples: int) -> dict:
     """A real server process, and the devices' client without its cache."""
     embeddings = np.random.default_rng(0).standard_normal((samples, TEXT_WIDTH), np.float32)
-    generator = Generator(TEXT_WIDTH, IMAGE_WIDTH, COMPONENTS)
+    generator = Generator(TEXT_WIDTH, IMAGE_WIDTH, MAX_COMPONENTS, MAX_HIDDEN)
     for tensor in generator.state_dict().values():
         tensor.normal_(0, 0.05)
     generator.text_scale.fill_(1)

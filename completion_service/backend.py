@@ -12,6 +12,7 @@ from fedweave_core.errors import SettingsError, needs_extra, suggest
 from fedweave_core.modality import Modality
 
 BACKENDS = ("feature-diffusion", "stable-diffusion")
+DEFAULT_PIPELINE = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 FITTED_FILE = "feature-diffusion.safetensors"
 
 

@@ -26,11 +26,12 @@ from fedweave_core.errors import SettingsError
 from fedweave_core.paths import write_atomically
 
 FORMAT_VERSION = 1
-COMPONENTS = 128  # at most
+MAX_COMPONENTS = 128
+MAX_HIDDEN = 256
 SCHEDULE = {"beta_schedule": "squaredcos_cap_v2", "prediction_type": "v_prediction"}
 
 _STEPS = 20
-_HIDDEN = 256
+_TEMPERATURE = 0.5  # of the starting noise: typical features teach a classifier more than rare ones
 _BLOCKS = 2
 _TIME_WIDTH = 32
 
@@ -45,7 +46,7 @@ class Generator(nn.Module):
     basis: torch.Tensor  # from whitened components to the remainder
     spread: torch.Tensor  # of what the components leave unexplained
 
-    def __init__(self, text_width: int, image_width: int, components: int) -> None:
+    def __init__(self, text_width: int, image_width: int, components: int, hidden: int) -> None:
         super().__init__()
         for name, shape in {
             "text_mean": (text_width,),
@@ -56,14 +57,14 @@ class Generator(nn.Module):
             "spread": (image_width,),
         }.items():
             self.register_buffer(name, torch.zeros(shape))
-        self.from_text = nn.Linear(text_width, _HIDDEN)
-        self.from_time = nn.Linear(_TIME_WIDTH, _HIDDEN)
-        self.from_state = nn.Linear(components, _HIDDEN)
+        self.from_text = nn.Linear(text_width, hidden)
+        self.from_time = nn.Linear(_TIME_WIDTH, hidden)
+        self.from_state = nn.Linear(components, hidden)
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Linear(_HIDDEN, _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, _HIDDEN))
+            nn.Sequential(nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, hidden))
             for _ in range(_BLOCKS)
         )
-        self.to_velocity = nn.Linear(_HIDDEN, components)
+        self.to_velocity = nn.Linear(hidden, components)
         nn.init.zeros_(self.to_velocity.weight)
         nn.init.zeros_(self.to_velocity.bias)
 
@@ -88,7 +89,7 @@ class FeatureDiffusion:
         self._steps = steps
         self._scheduler = DPMSolverMultistepScheduler(**SCHEDULE)
         digest = hashlib.sha256(safetensors.torch.save(generator.state_dict()))
-        digest.update(f"{FORMAT_VERSION} {steps} {text.fingerprint} {image.fingerprint}".encode())
+        digest.update(f"{steps} {_TEMPERATURE} {text.fingerprint} {image.fingerprint}".encode())
         text_width, image_width = generator.linear.shape
         self.description = pb.Description(
             model_id=f"feature-diffusion-{digest.hexdigest()[:16]}",
@@ -111,7 +112,7 @@ class FeatureDiffusion:
                 raise ValueError(f"its format is {facts['format_version']}, not {FORMAT_VERSION}")
             weights = safetensors.torch.load((folder / FITTED_FILE).read_bytes())
             text_width, image_width = weights["linear"].shape
-            generator = Generator(text_width, image_width, len(weights["basis"]))
+            generator = Generator(text_width, image_width, *weights["to_velocity.weight"].shape)
             generator.load_state_dict(weights)
             text, image = (pb.Extractor(**json.loads(facts[role])) for role in ("text", "image"))
         except (OSError, SafetensorError, KeyError, ValueError, RuntimeError) as error:
@@ -151,7 +152,7 @@ class FeatureDiffusion:
         sizes = list(model.basis.shape)
         # A generator per sample, so that its draw does not depend on the rest of the batch.
         draws = [np.random.default_rng(s).standard_normal(sum(sizes), np.float32) for s in seeds]
-        state, unexplained = torch.from_numpy(np.stack(draws)).split(sizes, dim=1)
+        state, unexplained = torch.from_numpy(_TEMPERATURE * np.stack(draws)).split(sizes, dim=1)
         condition = model.from_text(text)
         self._scheduler.set_timesteps(self._steps)
         for timestep in self._scheduler.timesteps:

@@ -1,6 +1,8 @@
 """Fit the feature-diffusion generator on pairs of text and image features."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -10,17 +12,20 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.utils.extmath import randomized_svd
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from completion_service.feature_diffusion import COMPONENTS, SCHEDULE, Generator
+from completion_service.feature_diffusion import MAX_COMPONENTS, MAX_HIDDEN, SCHEDULE, Generator
 from fedweave_core.errors import DataError
 from fedweave_core.progress import log, progress
 
 MIN_PAIRS = 20
 
+_FEW_PAIRS = 2000
 _PENALTIES = np.logspace(-4, 3, 8)  # times the text's width
 _FAINT = 0.01  # whitening a component this much weaker than the first only magnifies rounding
 _BATCH = 128
 _CHECKED = 2048  # noisy copies of the held-out pairs
+_STEPS_PER_AVERAGE = 10
 _STEPS_PER_CHECK = 100
+_PROGRESS = 0.005  # a smaller share of the loss is within the noise of the check
 _PATIENCE = 5  # checks without progress
 _MAX_STEPS = 20_000
 
@@ -44,15 +49,16 @@ def fit_generator(text: np.ndarray, image: np.ndarray, *, seed: int = 0) -> Gene
     folds = KFold(10, shuffle=True, random_state=0)
     unseen = cross_val_predict(Ridge(ridge.alpha_), text, image, cv=folds)
     remainder = image - unseen.reshape(image.shape)
-    count = min(COMPONENTS, len(text) // 4, image.shape[1])
+    count = min(MAX_COMPONENTS, len(text) // 4, image.shape[1])
     scores, strengths, directions = randomized_svd(remainder, count, random_state=0)
     count = max(1, int((strengths > _FAINT * strengths[0]).sum()))
     components = scores[:, :count] * np.sqrt(len(text))
     basis = (strengths[:, None] * directions)[:count] / np.sqrt(len(text))
 
-    with torch.random.fork_rng(devices=[]):
+    hidden = MAX_HIDDEN if len(text) > _FEW_PAIRS else MAX_HIDDEN // 2
+    with torch.random.fork_rng(devices=[]), _one_thread():
         torch.manual_seed(seed)
-        generator = Generator(text.shape[1], image.shape[1], count)
+        generator = Generator(text.shape[1], image.shape[1], count, hidden)
         for name, values in {
             "text_mean": text_mean,
             "text_scale": text_scale,
@@ -63,6 +69,17 @@ def fit_generator(text: np.ndarray, image: np.ndarray, *, seed: int = 0) -> Gene
         }.items():
             generator.get_buffer(name).copy_(torch.as_tensor(values))
         return _trained(generator, torch.tensor(text).float(), torch.tensor(components).float())
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Steps this small gain little from threads, and on a busy machine they lose tenfold."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _trained(generator: Generator, text: torch.Tensor, components: torch.Tensor) -> Generator:
@@ -84,7 +101,7 @@ def _trained(generator: Generator, text: torch.Tensor, components: torch.Tensor)
     held_out, training = torch.randperm(len(text)).tensor_split([len(text) // 10])
     check = noisy_batch(held_out, _CHECKED)
     optimiser = torch.optim.AdamW(generator.parameters(), lr=1e-3, fused=True)
-    average = AveragedModel(generator, multi_avg_fn=get_ema_multi_avg_fn(0.98))
+    average = AveragedModel(generator, multi_avg_fn=get_ema_multi_avg_fn(0.8))
     best, best_step = copy.deepcopy(generator), 0
     gaussian_loss = best_loss = loss(best, check).item()
     with progress("Fitting, until held-out pairs stop gaining", _MAX_STEPS) as advance:
@@ -92,12 +109,13 @@ def _trained(generator: Generator, text: torch.Tensor, components: torch.Tensor)
             optimiser.zero_grad()
             loss(generator, noisy_batch(training, _BATCH)).backward()
             optimiser.step()
-            average.update_parameters(generator)
             advance(1)
+            if step % _STEPS_PER_AVERAGE == 0:
+                average.update_parameters(generator)
             if step % _STEPS_PER_CHECK:
                 continue
             assert isinstance(average.module, Generator)
-            if (current := loss(average.module, check).item()) < best_loss:
+            if (current := loss(average.module, check).item()) < best_loss * (1 - _PROGRESS):
                 best, best_step, best_loss = copy.deepcopy(average.module), step, current
             elif step - best_step >= _PATIENCE * _STEPS_PER_CHECK:
                 break

@@ -13,7 +13,7 @@ import torch
 from diffusers import DPMSolverMultistepScheduler, StableDiffusionPipeline
 from PIL import Image
 
-from completion_service.backend import Abandoned, named_extractor
+from completion_service.backend import DEFAULT_PIPELINE, Abandoned, named_extractor
 from fedweave_core.completion import completion_pb2 as pb
 from fedweave_core.completion.transport import PROBE_PROMPT
 from fedweave_core.errors import RunError, SettingsError
@@ -23,7 +23,6 @@ from fedweave_core.progress import log, progress
 from fedweave_core.samples import MediaFile, Unreadable
 from models.extractors import ABSENT, make_extractor
 
-DEFAULT_PIPELINE = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 STEPS = 20
 
 _GPU_BATCH = 4

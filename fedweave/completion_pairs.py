@@ -39,8 +39,10 @@ def read_pairs(settings: Settings) -> SampleTable:
     if options.pairs:
         source, _ = read_unlabelled(options.pairs, modalities)
         rows = list(range(len(source)))
-        if lacking := [name for name in modalities if name not in source.cells]:
-            raise DataError(f"{options.pairs} needs a column for '{lacking[0]}' too.")
+        for name, modality in modalities.items():
+            if all(cell is None for cell in source.cells[name]):
+                column = modality.column or name
+                raise DataError(f"{options.pairs} needs a filled column '{column}' too.")
     elif table and held:
         source, rows = table, held
     else:

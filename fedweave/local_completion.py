@@ -10,25 +10,28 @@ from fedweave_core.settings import Settings
 
 @contextmanager
 def local_service(settings: Settings) -> Iterator[Settings]:
-    """Yield settings that point at a loopback service, if they ask for completion and name none.
+    """Yield settings that point at a loopback service, if they ask for one.
 
-    It runs in threads of this process, so it cannot outlive the run.
+    It runs in threads of this process, so it cannot outlive the run. `service` counts only where
+    no pairs or model are named, because a run's saved settings hold an address that is gone.
     """
     options = settings.completion
-    if options.method == "mask" or options.service:
+    fits = bool(options.pairs or options.hold_out) and not options.model
+    if options.method == "mask" or (options.service and not (fits or options.model)):
         yield settings
         return
 
-    from completion_service.backend import load_backend
+    from completion_service.backend import DEFAULT_PIPELINE, load_backend
     from completion_service.server import Endpoint, serving
     from fedweave.completion_pairs import experiment_modalities, fit, read_pairs
 
-    if not options.model and (options.pairs or options.hold_out):
+    if fits:
         backend = load_backend("feature-diffusion", str(fit(read_pairs(settings))))
     elif options.model or options.method == "diffusion":
         modalities = experiment_modalities(settings)
         options.modality("text", modalities)  # refuse now, not after a long download
         image = modalities[options.modality("image", modalities)]
+        options = options.model_copy(update={"model": options.model or DEFAULT_PIPELINE})
         backend = load_backend(None, options.model, image)
     else:
         raise SettingsError(

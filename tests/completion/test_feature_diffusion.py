@@ -23,7 +23,7 @@ def test_diffusion_finds_two_modes_where_a_gaussian_would_put_most_between(fitte
     np.testing.assert_allclose(drawn.mean(0), [2, -1, 5], atol=0.6)
     assert (abs(drawn[:, 1] - 2) < 1).mean() > 0.35
     assert (abs(drawn[:, 1] + 4) < 1).mean() > 0.35
-    assert (abs(drawn[:, 1] + 1) < 1).mean() < 0.08  # a Gaussian has 0.26 there
+    assert (abs(drawn[:, 1] + 1) < 1).mean() < 0.08  # a Gaussian would have half its draws there
 
 
 def test_a_draw_depends_on_its_seed_and_not_on_its_batch(fitted):
