@@ -55,6 +55,7 @@ def race(contenders: dict[str, Callable[[], np.ndarray]], repeats: int) -> dict:
         "per_second": {name: round(speed, 1) for name, speed in speeds.items()},
         "mean_cosine": round(float(cosines.mean()), 4),
         "least_cosine": round(float(cosines.min()), 4),
+        "cosines_under_0.99": int((cosines < 0.99).sum()),
     }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -95,7 +95,7 @@ class SoundOptions(Schema):
 class Sound(Pretrained):
     """A transformers encoder, averaged over pieces of `seconds`. `network` takes one piece."""
 
-    Options: Any = SoundOptions
+    Options: ClassVar[type[Schema]] = SoundOptions
     extra = "audio,text"
     batch_size = 16
 

@@ -47,7 +47,7 @@ class Extractor:
         if self.modality.kind == "signal":
             facts += [self.modality.rate, self.modality.channels]
         if not self._is_built_in:  # editing a plug-in must not bring back its old features
-            facts.append(_source_code(type(self)))
+            facts.append(_source_code(type(self)))  # type: ignore[arg-type]
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
         return f"{type(self).__name__.lower()}-{digest[:16]}"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -30,7 +30,7 @@ class PictureOptions(Schema):
 class Pictures(Pretrained):
     """`network` takes a batch of prepared pictures and gives a row for each."""
 
-    Options: Any = PictureOptions
+    Options: ClassVar[type[Schema]] = PictureOptions
     extra = "image"
     batch_size = 128
 

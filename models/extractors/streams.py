@@ -77,8 +77,7 @@ def _sound_blocks(container: Any, media: MediaFile) -> Iterator[tuple[np.ndarray
     position = None if start > _SEEK_BEYOND_SECONDS else 0
     if position is None:
         _seek(container, stream, start - _WARM_UP_SECONDS)
-    to_float = av.AudioResampler(format="flt")
-    for frame in (f for decoded in _decoded(container, stream) for f in to_float.resample(decoded)):
+    for frame in _decoded(container, stream):
         rate = frame.sample_rate
         if rate < _LOWEST_RATE:
             raise DataError(f"{media}: {rate} samples a second is a signal, not sound")
@@ -92,7 +91,17 @@ def _sound_blocks(container: Any, media: MediaFile) -> Iterator[tuple[np.ndarray
         if position / rate - start > MAX_SECONDS + 1:
             raise DataError(too_long)
         if first < last:
-            yield frame.to_ndarray().reshape(frame.samples, -1)[first:last].mean(1), rate
+            yield _mono(frame)[first:last], rate
+
+
+def _mono(frame: Any) -> np.ndarray:
+    """FFmpeg's converter would take longer to set up than a short recording takes to decode."""
+    raw = frame.to_ndarray()
+    channels = raw if frame.format.is_planar else raw.reshape(frame.samples, -1).T
+    mono = channels.mean(0, dtype=np.float32)
+    if raw.dtype.kind == "f":
+        return mono
+    return mono / 2.0 ** (8 * raw.itemsize - 1) - (raw.dtype.kind == "u")
 
 
 def _decoded(container: Any, stream: Any) -> Iterator[Any]:
@@ -123,7 +132,7 @@ def read_frames(media: MediaFile, count: int) -> Iterator["Image.Image"]:
         frames = _timed_frames(container, stream)
         shown, (time, coming) = None, next(frames, (np.inf, None))
         for moment in start + (np.arange(count) + 0.5) / count * (end - start):
-            if moment - time > _SEEK_BEYOND_SECONDS and coming.time is not None:
+            if moment - time > _SEEK_BEYOND_SECONDS and coming and coming.time is not None:
                 # Without an index, as in a dashcam's .ts, a seek can land past the key frame.
                 for margin in (0, _USUAL_KEY_FRAME_GAP, moment + 1):
                     _seek(container, stream, moment - margin)

@@ -33,6 +33,7 @@ class Text(Pretrained):
     """Texts are never padded, so no mask is needed and none can be wrong."""
 
     Options = TextOptions
+    version = 2
     extra = "text"
     batch_size = 256
 
