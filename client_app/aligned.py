@@ -7,7 +7,6 @@ import numpy as np
 
 from client_app.holdings import Samples
 from fedweave_core.blueprint import Blueprint
-from fedweave_core.errors import DataError
 from models.classifier import side_by_side
 
 
@@ -34,9 +33,6 @@ class Aligned:
 
 def align(samples: Samples, blueprint: Blueprint, completed_trust: float) -> Aligned:
     """Order modalities and number classes as the blueprint does."""
-    for name, sensor in blueprint.sensors.items():
-        if samples.features.fingerprints.get(name, "") not in ("", sensor.fingerprint):
-            raise DataError(f"The features of '{name}' no longer match those of the fleet.")
     raw, present = side_by_side(samples.features, blueprint)
     trust = present.astype(np.float32)
     for name, completed in samples.features.completed.items():

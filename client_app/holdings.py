@@ -83,6 +83,8 @@ def gather(
     details = _describe(splits["train"], fleet.names, simulated=node.data is None)
     if node.data and not details["devices"]:
         raise DataError(f"{node.data} has no readable training sample. Check its paths and splits.")
+    if not node.data:
+        details["magnitude"] = sum(np.abs(v).sum(dtype=float) for v in features.values.values())
     revision = hashlib.sha256(repr((declaration, details)).encode()).hexdigest()[:16]
     return Holdings(
         declaration.model_copy(update={**details, "revision": revision}), fleet.names, splits

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import Future, wait
+from contextlib import nullcontext
 
 from client_app.holdings import Holdings, gather
 from fedweave_core.blueprint import Declaration
@@ -26,7 +27,7 @@ class Preparation:
 
     def _run(self, settings: Settings, node: NodeConfig) -> None:
         try:
-            with _ONE_AT_A_TIME:
+            with nullcontext() if node.data else _ONE_AT_A_TIME:
                 self.future.set_result(gather(settings, node, self._announce))
         except BaseException as error:
             self.future.set_exception(error)

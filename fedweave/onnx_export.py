@@ -60,7 +60,7 @@ def export(run_dir: Path | str, out: Path | str | None = None) -> Path:
     features = [np.ascontiguousarray(raw[:, columns]) for columns in blueprint.columns.values()]
     names = [*(f"features_{name}" for name in blueprint.modalities), "present"]
 
-    model = _convert(_Graph(stored).eval(), features, present, names)
+    model = _convert(_Graph(stored).eval(), [part[:7] for part in features], present[:7], names)
     properties = {
         "classes": json.dumps(blueprint.classes),
         "blueprint": blueprint.model_dump_json(),

@@ -69,13 +69,6 @@ class Model:
 
     def probabilities(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
         """Class probabilities per sample, and which samples have any modality."""
-        for name, sensor in self.stored.blueprint.sensors.items():
-            if features.fingerprints.get(name, "") not in ("", sensor.fingerprint):
-                raise DataError(
-                    f"The features of '{name}' differ from those that the model was trained on "
-                    f"(fingerprint {features.fingerprints[name]}, not {sensor.fingerprint}). "
-                    "Use the same extractor weights, signal rate and channels."
-                )
         raw, present = side_by_side(features, self.stored.blueprint)
         probabilities = np.zeros((len(raw), len(self.classes)), np.float32)
         for first in range(0, len(raw), SAMPLES_AT_ONCE):

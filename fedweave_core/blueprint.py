@@ -41,6 +41,7 @@ class Declaration(Record):
     classes: list[str] = Field(max_length=MAX_CLASSES)
     sensors: dict[str, Sensor]
     order: list[str]  # every modality that the settings name, owned or not
+    magnitude: float = 0.0  # of all its features, to notice changed data; simulations only
     devices: list[Device] = []
     holdings: dict[str, list[str]] = {}  # the classes that it holds with each modality set
 

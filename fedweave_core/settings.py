@@ -47,7 +47,7 @@ class Settings(Schema):
     # The head and local training
     width: Int = Field(32, ge=4, le=1024, multiple_of=4)
     tokens: Int = Field(2, ge=1, le=16)
-    learning_rate: Float = Field(0.05, gt=0)
+    learning_rate: Float = Field(0.2, gt=0)
     batch_size: Int = Field(16, ge=1, le=65_536)
     local_epochs: Int = Field(1, ge=1, le=1000)
     logit_adjustment: Float = Field(1.0, ge=0)
@@ -88,6 +88,11 @@ class Settings(Schema):
                     "and give the manifest's heading as `column`."
                 )
         return modalities
+
+    @field_validator("head", "dataset")
+    @classmethod
+    def _ignore_case(cls, name: str | None) -> str | None:
+        return name.lower() if name and ":" not in name else name
 
     @field_validator("classes", mode="before")
     @classmethod

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from fedweave_core.blueprint import Blueprint
+from fedweave_core.blueprint import Blueprint, Sensor
+from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.modality_sets import nearest_model
 from models.foundation import Foundation
@@ -32,8 +33,22 @@ def side_by_side(features: Features, blueprint: Blueprint) -> tuple[np.ndarray, 
     present = np.zeros((samples, len(blueprint.sensors)), bool)
     for index, (name, columns) in enumerate(blueprint.columns.items()):
         if name in features.present and features.present[name].any():
+            _check_extractor(name, features, blueprint.sensors[name])
             raw[:, columns], present[:, index] = features.values[name], features.present[name]
     return raw, present
+
+
+def _check_extractor(name: str, features: Features, sensor: Sensor) -> None:
+    width, fingerprint = features.values[name].shape[1], features.fingerprints[name]
+    if width != sensor.features:
+        raise DataError(
+            f"'{name}' has {width} features here, but the model takes {sensor.features}."
+        )
+    if fingerprint != sensor.fingerprint:
+        raise DataError(
+            f"The features of '{name}' differ from the model's (fingerprint {fingerprint}, not "
+            f"{sensor.fingerprint}). Use the same extractor weights, signal rate and channels."
+        )
 
 
 class Classifier:

@@ -12,7 +12,7 @@ from models.heads import TokenShape, make_head
 from models.heads.layers import Linear
 
 MIN_HIDDEN = 64
-PROJECTION_SCALE = 1.0
+PROJECTION_SCALE = 0.3  # training removes little of what the random start adds, so add little
 
 
 class Fusion(nn.Module):

@@ -95,7 +95,8 @@ class Rounds:
         return Progress(0, model, {}, None, {}, notes)
 
     def _resume(self, saved: Progress) -> Progress:
-        if saved.notes["data"] != self._data_digest():
+        (devices, magnitude), (now, magnitude_now) = saved.notes["data"], self._data_digest()
+        if devices != now or not math.isclose(magnitude, magnitude_now, rel_tol=1e-5):
             raise RunError(
                 f"The data has changed since the run in {self.folder.path} began. "
                 "Restore it, or start a new run with another --out."
@@ -106,10 +107,11 @@ class Rounds:
         self.folder.rewind_metrics(max(saved.round - 1, 0))
         return saved
 
-    def _data_digest(self) -> int:
+    def _data_digest(self) -> tuple[int, float]:
         """What a simulation's devices hold. A real fleet's data may change."""
         devices = sorted(self.grid.devices.items()) if self.fleet.simulated else []
-        return zlib.crc32(repr([device.model_dump() for _, device in devices]).encode())
+        checksum = zlib.crc32(repr([device.model_dump() for _, device in devices]).encode())
+        return checksum, sum(node.magnitude for node in self.fleet.declarations.values())
 
     def _refresh_fleet(self) -> None:
         self.fleet.wait_for_nodes()

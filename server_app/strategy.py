@@ -28,8 +28,8 @@ def make_strategy(settings: Settings, layout: Mapping[str, slice], grid: DeviceG
         "history_weight": settings.history_weight,
         "history_rounds": settings.history_rounds,
         "agreement_floor": settings.agreement_floor,
-        "layout": {} if settings.privacy_epsilon else layout,
-        "modalities_of": grid.modalities_of,
+        "layout": layout,
+        "modalities_of": None if settings.privacy_epsilon else grid.modalities_of,
     }
     match settings.strategy:
         case "fedmac":

@@ -67,7 +67,7 @@ class AutoencoderFill(Head):
         itself = torch.eye(real.shape[1], device=real.device) > 0
         others = present.unsqueeze(1) & ~itself
         codes = shares(others, real.dtype) @ self.encoder(real)
-        guesses = self.decoder((codes + per_sample(self.targets, len(real))).tanh())
+        guesses = self.decoder((codes + per_sample(self.targets, real.shape[0])).tanh())
         errors = (guesses - real.detach()).square().mean(-1)
         loss = (errors * shares(present & others.any(-1), real.dtype)).sum(-1)
         return torch.where(present.unsqueeze(-1), real, guesses).flatten(1), loss

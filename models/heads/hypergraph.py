@@ -34,7 +34,7 @@ class Hypergraph(Head):
         nodes, mask = tokens.flatten(1, 2), per_token(present, tokens)
         itself = torch.eye(nodes.shape[1], dtype=nodes.dtype, device=nodes.device)
         pairs = mask.unsqueeze(1) & mask.unsqueeze(2)
-        coefficients = per_sample(self.coefficients, len(nodes)) * (1 - itself) * pairs
+        coefficients = per_sample(self.coefficients, nodes.shape[0]) * (1 - itself) * pairs
         # Tokens are layer-normalised, so this gives unit length, and shrinking cannot pay.
         loss = reconstruction_loss(nodes * nodes.shape[-1] ** -0.5, coefficients, mask)
 
