@@ -1,5 +1,6 @@
 """Frozen extractors: each turns the cells of one modality into feature vectors."""
 
+import os
 from pathlib import Path
 
 from fedweave_core.errors import SettingsError
@@ -8,6 +9,9 @@ from fedweave_core.plugins import load_plugin
 from models.extractors.base import ABSENT, Extractor
 
 __all__ = ["ABSENT", "Extractor", "make_extractor", "save_weights"]
+
+# Both libraries report usage unless told otherwise before they are imported.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 _PICTURES = ("mobilenetv2", "clip", "timm")
 _TEXT = ("minilm", "mobilebert", "bert", "transformers")

@@ -1,12 +1,13 @@
 """Decode pictures as cameras write them, and prepare them for a network."""
 
+import io
 import struct
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from fedweave_core.errors import DataError
@@ -60,6 +61,7 @@ def _formats() -> list[str]:
 def prepare(image: Image.Image, framing: Framing) -> np.ndarray:
     """Channels by height by width: resized, cropped at the centre and normalised."""
     white = 255.0
+    profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         # One scale for all pictures, or a near wall would look like a far one.
         white = framing.white_level or (1.0 if image.mode == "F" else 65535.0)
@@ -71,6 +73,8 @@ def prepare(image: Image.Image, framing: Framing) -> np.ndarray:
         image = image.convert("RGB")
     method = Image.Resampling[framing.interpolation.upper()]
     image = image.resize((framing.width, framing.height), method, framing.box(*image.size))
+    if profile and image.mode == "RGB" and (to_srgb := _colour_transform(profile)):
+        image = to_srgb.apply(image)
     pixels = np.asarray(image)
     planes = pixels.transpose(2, 0, 1) if pixels.ndim == 3 else np.stack([pixels] * 3)
     mean, std = np.array([framing.mean, framing.std], np.float32)[..., None, None]
@@ -80,3 +84,18 @@ def prepare(image: Image.Image, framing: Framing) -> np.ndarray:
     result -= mean * white
     result *= 1 / (std * white)
     return result
+
+
+@lru_cache(maxsize=16)
+def _colour_transform(profile: bytes) -> ImageCms.ImageCmsTransform | None:
+    """To sRGB from, say, a phone's Display P3. None for a profile that is not of RGB colours."""
+    try:
+        return ImageCms.buildTransform(
+            io.BytesIO(profile),
+            ImageCms.createProfile("sRGB"),
+            "RGB",
+            "RGB",
+            flags=ImageCms.Flags.NOCACHE,  # its one-pixel cache is not safe between threads
+        )
+    except ImageCms.PyCMSError:
+        return None

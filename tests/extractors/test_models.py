@@ -87,11 +87,12 @@ def test_an_offline_device_runs_light_and_then_loads_nothing(
         save_weights(extractor(kind).modality, tmp_path / "models")
     photo.save(tmp_path / "a.jpg")
     job = """
-import json, sys
+import json, os, sys
 from pathlib import Path
 from client_app.extraction import extract_features
 from fedweave_core.modality import Modality
 from fedweave_core.samples import MediaFile, SampleTable
+assert os.environ["ORT_DISABLE_TELEMETRY"] == "1" and "onnxruntime" not in sys.modules
 cells = {"image": [MediaFile(Path(sys.argv[1], "a.jpg"))], "text": ["A note"]}
 table = SampleTable({kind: Modality(kind=kind) for kind in cells}, cells, [""], ["train"])
 features = extract_features(table, models_dir=Path(sys.argv[1], "models"))
@@ -101,6 +102,7 @@ print(json.dumps([features.fingerprints, features.extracted, sorted(heavy)]))
     monkeypatch.setenv("FEDWEAVE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     for extracted, heavy in ((2, ["onnxruntime"]), (0, [])):
         output = subprocess.check_output([sys.executable, "-c", job, tmp_path])
         assert json.loads(output) == [fingerprints, extracted, heavy]

@@ -3,7 +3,7 @@ import zipfile
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from fedweave_core.samples import MediaFile, Unreadable
 from models.extractors import pictures
@@ -52,6 +52,15 @@ def test_a_phone_photo_is_turned_upright(tmp_path, photo, kind):
 def test_a_damaged_exif_block_does_not_lose_the_photo(tmp_path, photo):
     photo.save(tmp_path / "a.png", exif=b"Exif\0\0not a TIFF header")
     assert difference(tmp_path / "a.png", photo) == 0
+
+
+def test_a_colour_profile_is_applied(tmp_path, photo):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
+    Image.merge("RGB", photo.split()[::-1]).save(tmp_path / "a.png", icc_profile=swapped)
+    assert difference(tmp_path / "a.png", photo) < 0.005
+    photo.save(tmp_path / "b.png", icc_profile=b"damaged")
+    assert difference(tmp_path / "b.png", photo) == 0
 
 
 def test_what_is_transparent_is_white(tmp_path):
