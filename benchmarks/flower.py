@@ -29,7 +29,7 @@ def main(options: list[str]) -> dict[str, Any]:
         "--stock-cpus", type=int, default=2, help="per stock client; 2 is Flower's default"
     )
     arguments = parser.parse_args(options)
-    settings = _settings(arguments.rounds)
+    settings = har_settings(arguments.rounds)
 
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
@@ -60,7 +60,7 @@ def main(options: list[str]) -> dict[str, Any]:
     }
 
 
-def _settings(rounds: int) -> Settings:
+def har_settings(rounds: int) -> Settings:
     """UCI-HAR where it is at hand, and otherwise the demo's recordings, on 105 devices."""
     archive = Path(os.environ.get("FEDWEAVE_TEST_DATA", ""), "uci-har.zip")
     if archive.exists():
