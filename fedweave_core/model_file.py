@@ -1,4 +1,4 @@
-"""Stored arrays: `model.safetensors` and checkpoints. `docs/formats.md` describes them."""
+"""Stored arrays: `model.safetensors` and checkpoints. `docs/runs.md` describes them."""
 
 import json
 import zlib

@@ -18,7 +18,7 @@ def unit_rows(features: Tensor) -> Tensor:
 
 
 class Foundation(nn.Module):
-    """Feature scaling and the closed-form start. `docs/formats.md` lists the arrays.
+    """Feature scaling and the closed-form start. `docs/runs.md` lists the arrays.
 
     The start holds a linear classifier for each of some modality sets, and one per modality
     whose logits are added up for any other set.
