@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.local_fleet import SENSORS, LocalFleet, Service
 from benchmarks.stock import prepare_stock, run_stock
-from fedweave.fleet.supervisor import delivered, finished_rounds, read_summary
+from fedweave.fleet.runs import delivered, finished_rounds, read_summary
 from fedweave.tether import path_with_scripts
 from fedweave_core.experiment import load_settings
 from fedweave_core.node_config import NodeConfig

@@ -21,6 +21,7 @@ from fedweave.fleet.record import (
     locked_fleet,
     write_fleet,
 )
+from fedweave.fleet.runs import CURRENT_RUN, forget_delivery
 from fedweave.fleet.server import new_folder
 from fedweave.fleet.templates import flower_environment, render
 from fedweave.link import Link, link_at
@@ -85,6 +86,7 @@ def remove_device(folder: Path, name: str) -> None:
             raise FleetError(f"The fleet has no device '{name}'. {suggest(name, fleet.devices)}")
         others = {other: member for other, member in fleet.devices.items() if other != name}
         write_fleet(folder, fleet.changed(devices=others))
+        forget_delivery(folder / CURRENT_RUN, name)
         if (bundle := folder / "bundles" / name).exists():
             bundle.rename(bundle.with_name(f"{name}.removed-{time.time_ns()}"))
 

@@ -146,7 +146,7 @@ def _proxy(address: str, authority: Path) -> Iterator[Finding]:
     try:
         with closing(http.client.HTTPSConnection(address, timeout=10, context=context)) as proxy:
             proxy.connect()
-            certificate = ssl.DER_cert_to_PEM_cert(proxy.sock.getpeercert(binary_form=True))
+            certificate = ssl.DER_cert_to_PEM_cert(proxy.sock.getpeercert(True) or b"")
             proxy.request("POST", "/v1/control/list-runs")
             response = proxy.getresponse()
             ahead = time.time() - parsedate_to_datetime(response.headers["Date"]).timestamp()

@@ -30,7 +30,17 @@ def create_authority(folder: Path) -> None:
     """Write ca.key, ca.crt and server.key."""
     _create_key(folder / "server.key", PrivateFormat.PKCS8)
     key = _create_key(folder / "ca.key", PrivateFormat.PKCS8)
-    signs_certificates_only = x509.KeyUsage(*[False] * 5, True, True, False, False)
+    signs_certificates_only = x509.KeyUsage(
+        key_cert_sign=True,
+        crl_sign=True,
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
     certificate = (
         _certificate(_AUTHORITY, key, AUTHORITY_DAYS)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedweave.fleet.devices import fleet_link
 from fedweave.fleet.keys import days_left
 from fedweave.fleet.record import read_fleet
-from fedweave.fleet.supervisor import CURRENT_RUN, delivered, finished_rounds, read_summary
+from fedweave.fleet.runs import CURRENT_RUN, delivered, finished_rounds, read_summary
 from fedweave_core.errors import RunError
 
 

@@ -1,16 +1,16 @@
 """Keep a fleet's run going: submit it, resume it after any fault, and deliver its model."""
 
 import hashlib
-import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from filelock import FileLock, Timeout
 
 from fedweave.fleet.devices import fleet_link, sync_registrations
 from fedweave.fleet.record import FleetError, read_fleet
+from fedweave.fleet.runs import CURRENT_RUN, delivered, finished_rounds, read_summary
 from fedweave.link import Link
 from fedweave.project import build_app
 from fedweave.submit import follow, run_config
@@ -19,10 +19,8 @@ from fedweave_core.experiment import load_settings, read_yaml
 from fedweave_core.progress import log
 from fedweave_core.schema import setting_name
 from fedweave_core.settings import Settings
-from server_app.checkpoints import Checkpoints
-from server_app.run_folder import DELIVERED, MAY_CHANGE, SUMMARY
+from server_app.run_folder import MAY_CHANGE, SETTINGS
 
-CURRENT_RUN = Path("runs/current")
 POLL_SECONDS = 2
 LONGEST_PAUSE = 300
 
@@ -54,41 +52,27 @@ def supervise(folder: Path) -> NoReturn:
     """Run until stopped. The experiment is read once, so an edit counts from the next start."""
     try:
         with FileLock(folder / "supervisor.lock", blocking=False):
-            _supervise(folder, _plan(folder))
+            _supervise(folder, plan_job(folder))
     except Timeout:
         raise FleetError(f"{folder} is already supervised, as by fedweave-run.service.") from None
 
 
-def delivered(run: Path) -> set[str]:
-    """The devices that hold a run's final model."""
-    path = run / DELIVERED
-    return set(json.loads(path.read_bytes())) if path.exists() else set()
-
-
-def finished_rounds(run: Path) -> int:
-    """The round of a run's newest checkpoint."""
-    paths = Checkpoints(run / "checkpoints").paths()
-    return int(paths[0].stem.removeprefix("round-")) if paths else 0
-
-
-def read_summary(run: Path) -> dict[str, Any]:
-    """A run's summary, which is empty until it has finished."""
-    path = run / SUMMARY
-    return json.loads(path.read_bytes()) if path.exists() else {}
-
-
-def _plan(folder: Path) -> Job:
+def plan_job(folder: Path) -> Job:
+    """What the user wrote names the run, so an upgrade with other defaults does not restart it."""
     experiment = read_fleet(folder).experiment
     settings = load_settings(experiment)
+    written = {setting_name(key): value for key, value in read_yaml(experiment).items()}
     free = MAY_CHANGE - ({"rounds"} if settings.privacy_epsilon else set())
-    identity = {key: value for key, value in settings.plain().items() if key not in free}
-    digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
+    identity = [(key, written[key]) for key in sorted(written.keys() - free)]
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
     current = folder / CURRENT_RUN
     out = current.with_name(f"{experiment.stem}-{digest}")
+    if (out / SETTINGS).exists():
+        settings = load_settings(out / SETTINGS, {key: settings.plain()[key] for key in free})
     current.parent.mkdir(exist_ok=True)
     current.unlink(missing_ok=True)
     current.symlink_to(out.name)
-    return Job(settings, out, "min-nodes" not in map(setting_name, read_yaml(experiment)))
+    return Job(settings, out, awaits_everyone="min-nodes" not in written)
 
 
 def _supervise(folder: Path, job: Job) -> NoReturn:

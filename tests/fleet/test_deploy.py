@@ -151,7 +151,10 @@ def test_a_removed_device_can_return_with_a_new_key():
     init("--host", "hub.test")
     deploy("add-node", "pi", "--data", "s.csv")
     old = read_fleet(Path("fleet")).devices["pi"]
+    (run := Path("fleet/runs/current")).mkdir(parents=True)
+    (run / "delivered.json").write_text('["other", "pi"]')
     deploy("remove-node", "pi")
+    assert json.loads((run / "delivered.json").read_text()) == ["other"]
     assert json.loads(Path("fleet/tokens.json").read_text()) == {}
     deploy("add-node", "pi", "--data", "s.csv")
     assert read_fleet(Path("fleet")).devices["pi"].public_key != old.public_key

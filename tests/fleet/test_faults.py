@@ -14,8 +14,8 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from benchmarks.local_fleet import SENSORS, LocalFleet
+from fedweave.fleet.runs import delivered, finished_rounds, read_summary
 from fedweave.fleet.server import find_nginx
-from fedweave.fleet.supervisor import delivered, finished_rounds, read_summary
 from server_app.checkpoints import Checkpoints
 
 pytestmark = [

@@ -20,8 +20,8 @@ from fedweave.fleet.devices import fleet_link
 from fedweave.fleet.doctor import examine
 from fedweave.fleet.keys import create_node_key
 from fedweave.fleet.record import read_fleet
+from fedweave.fleet.runs import delivered, read_summary
 from fedweave.fleet.server import find_nginx
-from fedweave.fleet.supervisor import delivered, read_summary
 from fedweave.tether import free_port, path_with_scripts
 from fedweave_core.experiment import load_settings
 from fedweave_core.model_file import StoredModel, read_stored

@@ -131,11 +131,10 @@ def test_an_install_from_git_runs_the_demo(tmp_path):
 
 
 def test_a_failed_run_exits_non_zero_and_leaves_nothing(tmp_path):
-    (tmp_path / "s.csv").write_text("label,wrist\nwalk,lost.npy\nsit,gone.npy\n")
-    command = Command(tmp_path, "--set", "data=s.csv", "--set", "modalities={wrist: signal}")
+    command = Command(tmp_path, "--set", "data=lost.csv", "--set", "modalities={wrist: signal}")
     code, log = command.finish()
     assert code == 1
-    assert "Error: " in log and "lost.npy" in log and "Traceback" not in log
+    assert "Error: " in log and "lost.csv" in log and "Traceback" not in log
     assert command.started and not command.survivors()
 
 
