@@ -59,8 +59,8 @@ def main(options: list[str]) -> dict:
     from benchmarks.extraction import cold_starts, fedweave_features, public_folder, race
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks images", description=__doc__)
-    parser.add_argument("--small", type=int, default=384, help="number of small images")
-    parser.add_argument("--photos", type=int, default=32, help="number of 12-megapixel photos")
+    parser.add_argument("--small", type=int, default=256, help="number of small images")
+    parser.add_argument("--photos", type=int, default=16, help="number of 12-megapixel photos")
     parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args(options)
 

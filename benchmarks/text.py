@@ -33,7 +33,7 @@ def _tweets(folder: Path) -> list[str]:
 
 def main(options: list[str]) -> dict:
     parser = argparse.ArgumentParser(prog="python -m benchmarks text", description=__doc__)
-    parser.add_argument("--texts", type=int, default=1500)
+    parser.add_argument("--texts", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--docstrings", action="store_true", help="even where tweets are at hand")
     arguments = parser.parse_args(options)
