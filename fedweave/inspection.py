@@ -13,10 +13,10 @@ from rich.table import Table
 from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality, set_name
 from fedweave_core.readers import read_samples
-from fedweave_core.samples import Cell, MediaFile, SampleTable, Unreadable
+from fedweave_core.samples import Cell, MediaFile, SampleTable, Split, Unreadable
 from fedweave_core.settings import Settings
 
-SPLITS = ("train", "val", "test")
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
 _LISTED = 20
 
 

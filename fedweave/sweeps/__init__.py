@@ -67,7 +67,9 @@ def sweep_with_overrides(
     try:
         _write_plan(folder, combinations, {})
         log.info("%d runs, of which %d are finished already.", len(runs), len(runs) - len(pending))
-        failures = run_all(pending, folder / RUNS, folder / LOGS, jobs)
+        reasons = run_all(pending, folder / RUNS, folder / LOGS, jobs)
+        titles = {name: entry.title(name) for entry in combinations for name in entry.runs}
+        failures = {title: reasons[name] for name, title in titles.items() if name in reasons}
         _write_plan(folder, combinations, failures)
         rows = write_sweep_report(folder)
     finally:

@@ -53,6 +53,10 @@ class Combination:
     choices: dict[str, str]  # the variant's name and the grid's values, as text
     runs: dict[str, Settings]  # by folder name, one for each seed
 
+    def title(self, run: str) -> str:
+        """A run's folder name, with what sets it apart."""
+        return f"{run} ({_describe(self.choices)})" if self.choices else run
+
 
 def plan_sweep(path: Path, overrides: Mapping[str, Any]) -> list[Combination]:
     """Every variant, at every point of the grid. `overrides` may also replace `seeds`."""
@@ -133,8 +137,12 @@ def _naming(choices: dict[str, str], prefix: str = "") -> Iterator[None]:
     try:
         yield
     except FedweaveError as error:
-        where = ", ".join(f"{key}={value}" for key, value in choices.items())
-        raise type(error)(f"{prefix}{f'With {where}: ' if where else ''}{error}") from None
+        where = f"With {_describe(choices)}: " if choices else ""
+        raise type(error)(f"{prefix}{where}{error}") from None
+
+
+def _describe(choices: dict[str, str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in choices.items())
 
 
 def _text(value: Any) -> str:

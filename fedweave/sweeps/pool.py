@@ -56,7 +56,7 @@ def run_all(
         threads.shutdown()
         for worker in workers:
             worker.reap()
-    return dict(sorted(failures.items()))
+    return failures
 
 
 class _Worker:

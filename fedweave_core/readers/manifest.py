@@ -56,6 +56,8 @@ def read_manifest(settings: Settings, *, own_device: bool) -> SampleTable:
     """The labelled samples of the manifest at `settings.data`."""
     if settings.data is None:
         raise SettingsError("Name the manifest, as in `data: samples.csv`.")
+    if not settings.modalities:
+        raise SettingsError("A manifest needs `modalities`, as in `{photo: image, note: text}`.")
     if settings.dataset_options and not settings.dataset:
         raise SettingsError("`dataset-options` needs a `dataset`. A manifest has no options.")
     modalities = with_sound(settings.modalities)
