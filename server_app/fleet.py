@@ -20,7 +20,7 @@ from fedweave_core.wire import Packet
 from server_app.agreement import agree, left_out, objection
 from server_app.link import Arrival, Link
 
-POLL_SECONDS = {True: 0.005, False: 0.05}  # by whether the fleet is simulated
+POLL_SECONDS = {True: 0.005, False: 0.15}  # by whether the fleet is simulated
 ROLL_CALL_SECONDS = 0.5
 RETRY_SECONDS = 20.0  # before a node that failed or was refused is greeted again
 GRACE_SECONDS = 10.0  # that a quorum waits for the rest, on top of the time it took itself
