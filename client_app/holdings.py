@@ -111,10 +111,7 @@ def _preview(table: SampleTable, node: NodeConfig) -> Features:
     for cells in table.cells.values():
         filled = [row for row, cell in enumerate(cells) if cell is not None]
         rows.update(filled[:: max(1, len(filled) // PREVIEW_SAMPLES)])
-    try:
-        return extract_features(table, sorted(rows), models_dir=node.models_dir)
-    except DataError:  # too few files to judge by; the full extraction has the last word
-        return Features({}, {}, {})
+    return extract_features(table, sorted(rows), models_dir=node.models_dir, strict=False)
 
 
 def _select(

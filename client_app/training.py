@@ -14,7 +14,6 @@ from models.classifier import Classifier, Encoded
 from models.network import unflatten
 
 MAX_GRADIENT_NORM = 1.0
-WEIGHT_DECAY = 0.0
 STACK_SIZE = 32  # larger stacks fall out of the CPU's cache
 
 
@@ -107,9 +106,7 @@ class Trainer:
             # The projections hold most weights. Stepping them in place never stores a gradient.
             changes = (by_projected * step[:, None, None, None]).unbind(2)
             for (matrix, bias, columns), change in zip(projections, changes, strict=True):
-                matrix[:active].baddbmm_(
-                    change.mT, features[..., columns], beta=1 - rate * WEIGHT_DECAY
-                )
+                matrix[:active].baddbmm_(change.mT, features[..., columns])
                 bias[:active] += change.sum(1)
         totals = np.bincount(batches.devices, torch.cat(losses).cpu().numpy())
         return totals / np.bincount(batches.devices)

@@ -3,4 +3,4 @@ dataset: uci-har
 modalities: {acc: signal, body_acc: signal, gyro: signal}
 devices: 21
 existence-rate: 0.5
-rounds: 200
+rounds: 100

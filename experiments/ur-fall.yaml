@@ -6,4 +6,4 @@ partition: iid
 existence-rate: 0.5
 head: hypergraph
 strategy: msa
-rounds: 100
+rounds: 40

@@ -50,8 +50,8 @@ class Settings(Schema):
     learning_rate: Float = Field(0.2, gt=0)
     batch_size: Int = Field(16, ge=1, le=65_536)
     local_epochs: Int = Field(1, ge=1, le=1000)
-    logit_adjustment: Float = Field(1.0, ge=0)
-    modality_dropout: Float = Field(0.2, ge=0, lt=1)
+    logit_adjustment: Float = Field(0.5, ge=0)
+    modality_dropout: Float = Field(0.3, ge=0, lt=1)
     distillation: Float = Field(0.0, ge=0, le=1)
     masking: bool = True
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
+from operator import add, mul
 
 import numpy as np
 
@@ -124,12 +126,20 @@ def _side_by_side(linears: Sequence[Linear]) -> Linear:
 def _calibrated(
     contests: Sequence[Contest], fleet: Fleet, centre: np.ndarray, prior: np.ndarray
 ) -> list[Linear]:
-    """Each contest's best candidate, at its best temperature."""
+    """For each contest, the mean of its good candidates, each at its best temperature.
+
+    Validation cannot tell close candidates apart, and their mean is steadier than any of them.
+    """
     winners = []
     for contest, verdict in zip(contests, _try(contests, fleet, centre, prior), strict=True):
-        best, temperature = np.unravel_index(verdict.errors.argmin(), verdict.errors.shape)
-        winner = contest.candidates[best] * TEMPERATURES[temperature]
-        winners.append(winner if verdict.samples else contest.unvalidated)
+        if not verdict.samples:
+            winners.append(contest.unvalidated)
+            continue
+        errors = verdict.errors.min(1)
+        standard_error = np.sqrt((errors.min() + 1 / verdict.samples) / verdict.samples)
+        shares = np.exp((errors.min() - errors) / standard_error)
+        factors = shares / shares.sum() * TEMPERATURES[verdict.errors.argmin(1)]
+        winners.append(reduce(add, map(mul, contest.candidates, factors)))
     return winners
 
 
