@@ -181,7 +181,7 @@ def _markdown_text(text: str) -> str:
 def _csv(rows: list[Row]) -> str:
     content = io.StringIO()
     records = [{"rank": n if row.finished else None} | row.plain() for n, row in enumerate(rows, 1)]
-    lines = [list(records[0]), *(list(record.values()) for record in records)]
+    lines: list[list[Any]] = [list(records[0]), *(list(record.values()) for record in records)]
     csv.writer(content).writerows(map(_csv_cell, line) for line in lines)
     return content.getvalue()
 
