@@ -1,77 +1,99 @@
-"""A round with evaluation on three real nodes, against a stock Flower app on the same nodes."""
+"""A round with evaluation on real nodes, against a stock Flower app on the same nodes."""
 
 import argparse
 import os
 import re
 import statistics
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
-from benchmarks.local_fleet import SENSORS, LocalFleet, Service
+from benchmarks.local_fleet import LocalFleet, Service
 from benchmarks.stock import prepare_stock, run_stock
 from fedweave.fleet.runs import delivered, finished_rounds, read_summary
 from fedweave.tether import path_with_scripts
 from fedweave_core.experiment import load_settings
 from fedweave_core.node_config import NodeConfig
 
+FLOWER = ("flower-supernode", "flower-superexec", "flwr-clientapp")
+WORKER = "worker_loop"
+
 
 def main(options: list[str]) -> dict[str, Any]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks deployment", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--stock-rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--stock-rounds", type=int, default=3)
+    parser.add_argument("--nodes", type=int, default=2, choices=(1, 2, 3), help="a core for each")
     arguments = parser.parse_args(options)
 
     with tempfile.TemporaryDirectory() as temporary:
         settings = {"rounds": arguments.rounds, "validate-every": 1, "start": "random"}
-        fleet = LocalFleet(Path(temporary), settings)
+        fleet = LocalFleet(Path(temporary), settings, nodes=arguments.nodes)
+        memory = PeakMemory(fleet.services["pi-a"])
         with fleet.running():
-            ours, peak = _time_fedweave(fleet)
+            ours = _time_fedweave(fleet, memory)
             summary = read_summary(fleet.run)
             stock = _time_stock(fleet, arguments.stock_rounds)
 
     return {
         "ratio": round(stock / ours, 2),
+        "nodes": arguments.nodes,
         "seconds_per_round": round(ours, 2),
         "stock_seconds_per_round": round(stock, 2),
-        "node_peak_megabytes": round(peak / 1e6),
+        "node_peak_megabytes": memory.megabytes(),
+        "worker_peak_megabytes": round(memory.peaks[WORKER][0] * 1024 / 1e6),
         "macro_f1": round(summary["macro_f1"], 3),
     }
 
 
-def _time_fedweave(fleet: LocalFleet) -> tuple[float, int]:
-    """Seconds per round after the first, and the peak memory of a node with two sensors."""
+class PeakMemory:
+    """A node's memory if all its processes peaked at once, from Linux's high-water marks."""
+
+    def __init__(self, node: Service) -> None:
+        self.node = node
+        self.peaks: dict[str, tuple[int, int]] = {}  # kilobytes: resident, and of that, libraries
+
+    def sample(self) -> None:
+        for process in self.node.processes():
+            with suppress(OSError, psutil.Error):
+                command = " ".join(process.cmdline())
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                if sizes := re.findall(r"(?:VmHWM|RssFile):\s*(\d+)", status):
+                    for kind in (kind for kind in (*FLOWER, WORKER) if kind in command):
+                        peak = int(sizes[0]), int(sizes[1])
+                        self.peaks[kind] = max(self.peaks.get(kind, peak), peak)
+
+    def megabytes(self) -> int:
+        """Flower's three processes map the same libraries, which count once."""
+        libraries = [self.peaks[kind][1] for kind in FLOWER]
+        total = sum(peak for peak, _ in self.peaks.values()) - sum(libraries) + max(libraries)
+        return round(total * 1024 / 1e6)
+
+
+def _time_fedweave(fleet: LocalFleet, memory: PeakMemory) -> float:
+    """Seconds per round after the first."""
     round_ends: dict[int, float] = {}
-    peaks: dict[str, int] = {}
 
     def observe() -> bool:
         if done := finished_rounds(fleet.run):
             round_ends.setdefault(done, (fleet.run / "checkpoints").stat().st_mtime)
-        _record_peaks(fleet.services["pi-a"], peaks)
-        return delivered(fleet.run) == set(SENSORS)
+        memory.sample()
+        time.sleep(0.3)  # the watching must not take the nodes' cores
+        return delivered(fleet.run) == set(fleet.manifests)
 
     fleet.wait_until(observe, 3600)
-    pace = np.diff(list(round_ends.values())) / np.diff(list(round_ends))
-    return statistics.fmean(pace), sum(peaks.values())
-
-
-def _record_peaks(node: Service, peaks: dict[str, int]) -> None:
-    """The peak resident size of each kind of process. Their sum counts shared libraries twice."""
-    for kind in ("flower-supernode", "flower-superexec", "flwr-clientapp", "worker_loop"):
-        for process in node.processes(kind):
-            with suppress(OSError):
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                for kilobytes in re.findall(r"VmHWM:\s*(\d+)", status):
-                    peaks[kind] = max(peaks.get(kind, 0), int(kilobytes) * 1024)
+    return statistics.fmean(np.diff(list(round_ends.values())) / np.diff(list(round_ends)))
 
 
 def _time_stock(fleet: LocalFleet, rounds: int) -> float:
     """Seconds per round after the first, with stock node settings and no proxy in the way."""
     fleet.services["run"].stop()
-    for name in SENSORS:
+    for name in fleet.manifests:
         node = fleet.services[name]
         node.terminate()
         del node.environment["FLWR_SUPEREXEC_TASK_POLL_INTERVAL"]

@@ -88,22 +88,24 @@ class Service:
 class LocalFleet:
     """The server's services, and a node for each device, made by `fedweave deploy`."""
 
-    def __init__(self, root: Path, settings: dict[str, Any], host: str = "127.0.0.1") -> None:
+    def __init__(
+        self, root: Path, settings: dict[str, Any], *, host: str = "127.0.0.1", nodes: int = 3
+    ) -> None:
         self.root, self.folder = root, root / "fleet"
         self.port, self.link_port = free_port(), free_port()
         self.experiment = root / "watch.yaml"
         sensor = {"kind": "signal", "rate": 50}
         modalities = {name: dict(sensor) for name in ("acc", "gyro", "spin")}
         self.experiment.write_text(yaml.safe_dump({"modalities": modalities, **settings}))
-        self.manifests = _write_manifests(root / "data")
+        self.manifests = dict(list(_write_manifests(root / "data").items())[:nodes])
         ports = ("--port", self.port, "--link-port", self.link_port)
         self.deploy("init", self.experiment, "--host", host, "--listen", host, *ports)
         self.services = {
             name: Service(self.folder / "units" / f"fedweave-{name}.service", root, name)
             for name in ("link", "proxy", "run")
         }
-        for name in SENSORS:
-            self.add_node(name, self.manifests[name])
+        for name, manifest in self.manifests.items():
+            self.add_node(name, manifest)
 
     @property
     def run(self) -> Path:
@@ -113,6 +115,7 @@ class LocalFleet:
         place = ("--home", self.bundle(name), "--venv", sys.prefix, "--port", free_port())
         self.deploy("add-node", name, "--data", manifest, *place)
         self.services[name] = Service(self.bundle(name) / "fedweave-node.service", self.root, name)
+        self.services[name].environment["OMP_NUM_THREADS"] = "1"  # these nodes share their cores
         return self.services[name]
 
     def bundle(self, name: str) -> Path:

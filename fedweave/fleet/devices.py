@@ -42,6 +42,10 @@ _TEMPLATES = (
     "Containerfile.jetson",
     "compose.yaml",
 )
+_TUNING = {
+    "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",  # start on a message at once
+    "MALLOC_ARENA_MAX": "1",  # training reuses the memory that the extraction thread freed
+}
 _KINDS_WITH_AN_EXTRA = {"image", "text", "audio", "video"}
 
 
@@ -113,8 +117,7 @@ def _write_bundle(bundle: Path, fleet: Fleet, device: Device) -> Member:
     extras = sorted({modality.kind for modality in modalities} & _KINDS_WITH_AN_EXTRA)
     venv = device.venv or device.home / "venv"
     server = fleet.public_address(fleet.port)
-    prompt_start = {"FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.1"}
-    in_container = flower_environment(Path("/device"), venv) | prompt_start | {"HOME": "/device"}
+    in_container = flower_environment(Path("/device"), venv) | _TUNING | {"HOME": "/device"}
     del in_container["PATH"]
     values = dict(device) | {
         "fleet": fleet,
@@ -122,7 +125,7 @@ def _write_bundle(bundle: Path, fleet: Fleet, device: Device) -> Member:
         "scripts": venv / "bin",
         "extras": f"[{','.join(extras)}]" if extras else "",
         "has_weights": device.weights,
-        "environment": flower_environment(device.home, venv / "bin") | prompt_start,
+        "environment": flower_environment(device.home, venv / "bin") | _TUNING,
         "container_environment": in_container,
         "arguments": [
             *("--superlink", server, "--root-certificates", "ca.crt"),
