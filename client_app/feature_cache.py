@@ -121,7 +121,7 @@ def _stamp(media: MediaFile) -> bytes:
 def _read_digest(media: MediaFile) -> bytes | Unreadable:
     try:
         with open_media(media) as file:
-            return hashlib.file_digest(file, "sha256").digest()[:20]  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").digest()[:20]  # type: ignore
     except DataError as error:
         return Unreadable(str(error))
 

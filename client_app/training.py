@@ -66,12 +66,10 @@ class Trainer:
         network, tensor = self.classifier.network, self.classifier.tensor
         rate, pull = self.settings.learning_rate, config.get("proximal-mu", 0.0)
         anchor = weights.clone() if pull else weights
-        projections = [
-            (*unflatten(projection, weights[:, own]).values(), columns)
-            for projection, own, columns in zip(
-                network.projections, network.layout.values(), network.columns.values(), strict=True
-            )
-        ]
+        projections = []
+        for name, projection in zip(network.layout, network.projections, strict=True):
+            matrix, bias = unflatten(projection, weights[:, network.layout[name]]).values()
+            projections.append((matrix, bias, network.columns[name]))
         fusion = weights[:, max(own.stop for own in network.layout.values()) :]
 
         inputs = (tensor(batches.rows), tensor(batches.present), tensor(batches.shares))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from models.classifier import Classifier, side_by_side
 
 SAMPLES_AT_ONCE = 4096
 
-Samples = Path | str | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Samples: TypeAlias = Path | str | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 def load(run_dir: Path | str, *, models_dir: Path | str | None = None) -> "Model":
@@ -76,4 +76,4 @@ class Model:
             encoded = self._classifier.encode(raw[rows], present[rows])
             logits = self._classifier.logits(self.stored.models, encoded)
             probabilities[rows] = logits.softmax(1).cpu().numpy()
-        return probabilities, present.any(1)
+        return probabilities, present.sum(1) > 0

@@ -105,7 +105,7 @@ def split_parts(plan: Plan, vector: np.ndarray) -> list[tuple[Part, Moments]]:
 
 
 def mean_and_scale(
-    count: float, sums: np.ndarray, squares: np.ndarray
+    count: float | np.ndarray, sums: np.ndarray, squares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and the factor that gives unit variance. A constant feature gets factor 0."""
     mean = sums / count

@@ -110,8 +110,14 @@ class Settings(Schema):
 
     def anchored(self, base: Path) -> Self:
         """These settings with every relative path read from `base`."""
+        files = {
+            key: str((base / Path(value).expanduser()).resolve())
+            for key, value in self.dataset_options.items()
+            if str(value).lower().endswith(".csv")
+        }
         return self.model_copy(
             update={
+                "dataset_options": self.dataset_options | files,
                 "data": self.data and (base / self.data.expanduser()).resolve(),
                 "dataset": self.dataset and anchor_plugin(self.dataset, base),
                 "head": anchor_plugin(self.head, base),

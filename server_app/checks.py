@@ -36,7 +36,7 @@ def pool_scores(replies: Mapping[int, np.ndarray], index: int) -> Score:
     """The fleet's score for entry `index` of what `read_scores` returned."""
     entries = [scores[index] for scores in replies.values()]
     if entries and entries[0].ndim == 2:
-        return score(sum(entries))
+        return score(np.sum(entries, axis=0))
     return mean_score([Score(*entry) for entry in entries])
 
 

@@ -4,6 +4,7 @@ import math
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -67,7 +68,7 @@ class Budget:
     def sample(self, devices: Sequence[int]) -> list[int]:
         """Each device on its own, as the accountant assumes."""
         draws = secret_generator().random(len(devices))
-        return [devices[index] for index in np.flatnonzero(draws < self.sampling_rate)]
+        return list(compress(devices, draws < self.sampling_rate))
 
     def noisy_mean(self, model: np.ndarray, updates: Sequence[np.ndarray]) -> np.ndarray:
         """The model plus the noisy mean of the clipped changes. Every device weighs the same."""

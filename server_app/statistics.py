@@ -58,7 +58,7 @@ def extend_statistics(statistics: Statistics, fleet: Fleet, order: Order) -> boo
 def _request(plan: Plan, node: Declaration, fleet: Fleet, step: Packet | None = None) -> Packet:
     return fleet.request(
         "statistics",
-        step and step.arrays,
+        step.arrays if step else None,
         plan=plan.model_dump_json(),
         planned_for=node.revision,
         step=step and step.header,

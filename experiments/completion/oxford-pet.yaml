@@ -1,5 +1,5 @@
 # The first paper's protocol: pets with generated captions, and noise on a tenth of the texts.
-# fedweave completion caption experiments/completion/oxford-pet.yaml --set data=FOLDER --out captions.csv
+# fedweave completion caption experiments/completion/oxford-pet.yaml --set data=FOLDER --out experiments/completion/captions.csv
 # fedweave run experiments/completion/oxford-pet.yaml --set data=FOLDER
 dataset: oxford-pet
 dataset-options: {split: 80-20, captions: captions.csv}

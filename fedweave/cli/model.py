@@ -21,7 +21,7 @@ def predict(
 ) -> None:
     """Print a CSV with a prediction and class probabilities for each row."""
     from fedweave.prediction import load
-    from fedweave.spreadsheet import write_csv
+    from fedweave_core.spreadsheet import write_csv
 
     table = load(run_dir, models_dir=models_dir).predict(manifest)
     write_csv([list(table), *table.itertuples(index=False)], sys.stdout)

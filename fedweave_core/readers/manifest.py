@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from fedweave_core.blueprint import MAX_CLASSES
 from fedweave_core.errors import DataError, SettingsError, suggest
 from fedweave_core.modality import TIMED_KINDS, Modality, with_sound
 from fedweave_core.progress import log
@@ -28,7 +29,6 @@ from fedweave_core.settings import Settings
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_CLASSES = 10_000
 _SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),

@@ -1,6 +1,5 @@
 """The tables and the report of a sweep."""
 
-import csv
 import io
 import re
 from collections import defaultdict
@@ -12,6 +11,7 @@ from typing import Any
 from fedweave_core.errors import RunError
 from fedweave_core.model_file import FORMAT_VERSION
 from fedweave_core.paths import write_atomically
+from fedweave_core.spreadsheet import write_csv
 from server_app.report.charts import COLOURS, Point, line_chart
 from server_app.report.files import curve, read_metrics, read_versioned
 from server_app.report.page import write_page
@@ -182,16 +182,5 @@ def _csv(rows: list[Row]) -> str:
     content = io.StringIO()
     records = [{"rank": n if row.finished else None} | row.plain() for n, row in enumerate(rows, 1)]
     lines: list[list[Any]] = [list(records[0]), *(list(record.values()) for record in records)]
-    csv.writer(content).writerows(map(_csv_cell, line) for line in lines)
+    write_csv(lines, content)
     return content.getvalue()
-
-
-def _csv_cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    if (
-        isinstance(value, str)
-        and re.match(r"\s*[=+@-]", value)
-        and not re.fullmatch(r"-[\d.]+", value)
-    ):
-        return f"'{value}"
-    return round(value, 6) if isinstance(value, float) else value

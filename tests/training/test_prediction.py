@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import fedweave
-from fedweave.spreadsheet import write_csv
 from fedweave_core.errors import DataError, RunError
+from fedweave_core.spreadsheet import write_csv
 from tests.training.toy import CLASSES, WIDTHS
 
 MSA = {"strategy": "msa", "head": "hypergraph", "existence_rate": 0.5, "start": "random"}
