@@ -1,13 +1,14 @@
 """Prepare a node's training samples as the `completion` settings ask."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from client_app.extraction import extract_features
 from fedweave_core.completion.hold_out import held_out_rows
-from fedweave_core.errors import SettingsError
+from fedweave_core.errors import FedweaveError
 from fedweave_core.features import Features
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log
@@ -23,25 +24,30 @@ def complete(
     settings: Settings,
     node: NodeConfig,
 ) -> Features:
-    """`features` with missing images filled in. Its row i is the training row `rows[i]`.
-
-    A setting that cannot work stops a simulation, but a real device goes on with masks.
-    """
+    """`features` with missing images filled in. Its row i is the training row `rows[i]`."""
     options = settings.completion
     if options.hold_out and not node.data:
         features = _with_pairs_set_apart(features, table, rows, settings, node)
-    try:
-        if options.method != "mask":
+    if options.method != "mask":
+        with _optional_on_a_device(node, "Missing images stay masked."):
             from client_app.completion_fill import fill
 
             features = fill(features, table, rows, settings, node)
-    except SettingsError as error:
+    if options.text_noise:
+        with _optional_on_a_device(node, "No noise is added to text."):
+            features = _with_text_noise(features, table, rows, settings)
+    return features
+
+
+@contextmanager
+def _optional_on_a_device(node: NodeConfig, consequence: str) -> Iterator[None]:
+    """A setting that cannot work stops a simulation, but keeps no real device from training."""
+    try:
+        yield
+    except FedweaveError as error:
         if not node.data:
             raise
-        log.warning("Missing images stay masked. %s", error)
-    if options.text_noise:
-        features = _with_text_noise(features, table, rows, settings)
-    return features
+        log.warning("%s %s", consequence, error)
 
 
 def _with_pairs_set_apart(

@@ -20,7 +20,7 @@ from fedweave_core.completion.settings import CompletionSettings
 from fedweave_core.errors import RunError, SettingsError
 from fedweave_core.node_config import NodeConfig
 
-ATTEMPTS = 4  # while the service is unreachable
+ATTEMPTS = 6  # while the service is unreachable
 
 _HANDSHAKE_SECONDS = 20.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0

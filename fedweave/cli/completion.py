@@ -46,12 +46,11 @@ def serve(
     endpoint = Endpoint(listen, cert=cert, key=key, tokens=tokens)
     image = None
     if experiment:
-        from fedweave.completion_pairs import experiment_modalities
         from fedweave_core.experiment import load_settings
 
         settings = load_settings(experiment)
-        modalities = experiment_modalities(settings)
-        image = modalities[settings.completion.modality("image", modalities)]
+        if modalities := settings.modalities:  # otherwise the default; a server holds no data
+            image = modalities[settings.completion.modality("image", modalities)]
     loaded = load_backend(backend, model, image, steps=steps)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with serving(loaded, endpoint) as address:
