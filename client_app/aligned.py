@@ -9,6 +9,8 @@ from client_app.holdings import Samples
 from fedweave_core.blueprint import Blueprint
 from models.classifier import side_by_side
 
+ALMOST_ONE = 0.999  # a trust of exactly 1 marks a real modality
+
 
 @dataclass(frozen=True)
 class Aligned:
@@ -37,7 +39,7 @@ def align(samples: Samples, blueprint: Blueprint, completed_trust: float) -> Ali
     trust = present.astype(np.float32)
     for name, completed in samples.features.completed.items():
         if name in blueprint.sensors:
-            trust[completed, blueprint.modalities.index(name)] = completed_trust
+            trust[completed, blueprint.modalities.index(name)] = min(completed_trust, ALMOST_ONE)
     numbers = {name.casefold(): number for number, name in enumerate(blueprint.classes)}
     labels = np.array([numbers.get(label.casefold(), -1) for label in samples.labels.tolist()], int)
     usable = present.any(1) & (labels >= 0)

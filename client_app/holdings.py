@@ -64,7 +64,6 @@ def gather(
         announce(_declare(table, _preview(table, node), settings, node))
     else:
         table = read_samples(settings)
-        _check_classes(table, settings)
         fleet = partition(table, settings)
         held = _share(table, fleet, node)
 
@@ -89,11 +88,6 @@ def gather(
     return Holdings(
         declaration.model_copy(update={**details, "revision": revision}), fleet.names, splits
     )
-
-
-def _check_classes(table: SampleTable, settings: Settings) -> None:
-    if settings.classes and (unlisted := sorted(set(table.labels) - set(settings.classes))):
-        raise DataError(f"The label '{unlisted[0]}' is not in the setting 'classes'. Add it there.")
 
 
 def _share(table: SampleTable, fleet: Partition, node: NodeConfig) -> np.ndarray:

@@ -58,14 +58,22 @@ def model_folder(config: NodeConfig) -> Path:
 def _answer(request: Packet, config: NodeConfig) -> Packet:
     name = node_name(config)
     if request.header["kind"] == "deliver":
-        model_folder(config).mkdir(parents=True, exist_ok=True)
-        write_atomically(model_folder(config) / MODEL_FILE, request.arrays["model"].tobytes())
+        _store_model(model_folder(config), request.arrays["model"].tobytes())
         return Packet({"name": name})
     node = _nodes.get(name)
     if node is None or node.run != request.header["run"]:
         settings = Settings.parse(json.loads(request.header["settings"]))
         node = _nodes[name] = Node(request.header["run"], settings, config)
     return node.answer(request)
+
+
+def _store_model(folder: Path, content: bytes) -> None:
+    """The model before stays beside it, in case the new one does not fit this device."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / MODEL_FILE
+    if path.exists() and (earlier := path.read_bytes()) != content:
+        write_atomically(folder / f"previous-{MODEL_FILE}", earlier)
+    write_atomically(path, content)
 
 
 def _without_data(error: Exception) -> str:

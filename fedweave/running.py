@@ -9,7 +9,7 @@ from typing import Any
 
 from fedweave.local_completion import local_service
 from fedweave_core.errors import SettingsError
-from fedweave_core.experiment import load_settings
+from fedweave_core.experiment import DATA_SETTINGS, load_settings
 from fedweave_core.progress import show_log
 from fedweave_core.settings import Settings
 from server_app.run_folder import SETTINGS, SUMMARY, fresh_folder
@@ -51,8 +51,13 @@ def run_with_overrides(
     folder = Path(out).expanduser() if out else None
     if resume and folder is None:
         raise SettingsError("Say which run to resume: add --out with its folder.")
-    if resume and folder and experiment is None and (folder / SETTINGS).exists():
-        experiment = folder / SETTINGS
+    if resume and folder and experiment is None:
+        if (folder / SETTINGS).exists():
+            experiment = folder / SETTINGS
+        elif not overrides.keys() & DATA_SETTINGS:
+            raise SettingsError(
+                f"There is no run in {folder}. Check --out, or name the experiment."
+            )
     settings = load_settings(experiment, overrides)
 
     if on not in (None, "local"):

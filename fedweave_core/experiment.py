@@ -11,6 +11,7 @@ from fedweave_core.schema import setting_name
 from fedweave_core.settings import Settings
 
 DEMO = {"dataset": "watch", "rounds": 50}
+DATA_SETTINGS = {"data", "dataset", "modalities"}
 MAX_FILE_BYTES = 1_000_000
 MAX_NESTING = 16
 
@@ -89,7 +90,7 @@ def load_settings(
     elif experiment is not None:
         path = Path(experiment).expanduser()
         values = Settings.parse(read_yaml(path), str(path)).anchored(path.parent).plain()
-    elif {"data", "dataset", "modalities"} & {setting_name(key) for key in overrides}:
+    elif DATA_SETTINGS & {setting_name(key) for key in overrides}:
         values = {}
     else:
         values = dict(DEMO)

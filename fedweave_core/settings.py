@@ -60,7 +60,7 @@ class Settings(Schema):
     history_rounds: Int = Field(3, ge=0, le=100)
     history_weight: Float = Field(0.5, ge=0)
     agreement_floor: Float = Field(0.5, ge=0, le=1)
-    msa_temperature: Float = Field(1.0, gt=0)
+    msa_temperature: Float = Field(2.0, gt=0)
     msa_models: Literal["per-set", "global"] = "per-set"
     proximal_mu: Float = Field(0.01, gt=0)
     fedrs_factor: Float = Field(0.5, ge=0, le=1)
@@ -97,7 +97,13 @@ class Settings(Schema):
     @field_validator("classes", mode="before")
     @classmethod
     def _classes_are_text(cls, classes: Any) -> Any:
-        return [str(name) for name in classes] if isinstance(classes, list) else classes
+        if not isinstance(classes, list):
+            return classes
+        if any(isinstance(name, bool | float) for name in classes):
+            raise ValueError("YAML reads names such as yes, no or 1.10 as values. Quote them.")
+        if len({str(name).casefold() for name in classes}) < len(classes):
+            raise ValueError("a class is listed twice. Letter case does not count.")
+        return [str(name) for name in classes]
 
     @model_validator(mode="after")
     def _check_privacy(self) -> Self:

@@ -46,18 +46,13 @@ class Packet:
 
     def under(self, prefix: str) -> dict[str, np.ndarray]:
         """The arrays named `prefix/...`, without the prefix."""
-        return unprefixed(prefix, self.arrays)
+        head = f"{prefix}/"
+        return {n.removeprefix(head): a for n, a in self.arrays.items() if n.startswith(head)}
 
 
 def prefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Name each array `prefix/name`."""
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
-
-
-def unprefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The inverse of `prefixed`, leaving out all other arrays."""
-    head = f"{prefix}/"
-    return {name.removeprefix(head): a for name, a in arrays.items() if name.startswith(head)}
 
 
 def _padding(length: int) -> bytes:

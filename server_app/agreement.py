@@ -39,10 +39,23 @@ def agree(declarations: Sequence[Declaration], settings: Settings) -> Blueprint:
     )
 
 
-def objection(declaration: Declaration, blueprint: Blueprint) -> str:
+def objection(
+    declaration: Declaration,
+    others: Sequence[Declaration],
+    blueprint: Blueprint | None,
+    settings: Settings,
+) -> str:
     """Why this node cannot take part, or "" if it can."""
+    if any((known.shares is None) != (declaration.shares is None) for known in others):
+        return "some nodes name their own `data` and some do not. Set it on every device"
+    if any(known.name == declaration.name for known in others):
+        return "another node has the same name. Give each device its own `name`"
+    listed = {name.casefold() for name in settings.classes or declaration.classes}
+    for label in declaration.classes:
+        if label.casefold() not in listed:
+            return f"the label '{label}' is not in the setting 'classes'. Add it there"
     for name, sensor in declaration.sensors.items():
-        agreed = blueprint.sensors.get(name, sensor)
+        agreed = blueprint.sensors.get(name, sensor) if blueprint else sensor
         if (sensor.fingerprint, sensor.features) != (agreed.fingerprint, agreed.features):
             return (
                 f"its features for '{name}' differ from the run's (fingerprint "

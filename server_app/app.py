@@ -74,7 +74,7 @@ def _train(fleet: Fleet, folder: RunFolder) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "rounds": fleet.settings.rounds,
         "best_round": best.round,
-        "start": notes["start"],
+        "start": "closed-form" if best.model.foundation["covered"].any() else "random",
         "simulated": fleet.simulated,
         "val_accuracy": validation.accuracy if validation.samples else None,
         "val_macro_f1": validation.macro_f1 if validation.samples else None,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedweave_core.blueprint import Blueprint
 from fedweave_core.errors import RunError
 from fedweave_core.metrics import Score
 from fedweave_core.model_file import DamagedFileError, StoredModel, encode_stored, read_stored
@@ -77,22 +78,29 @@ class Checkpoints:
         """Keep a real fleet's totals: summing the same nodes again could expose one of them."""
         plans = [plan.model_dump(mode="json") for plan, _ in statistics.sums]
         vectors = {str(index): vector for index, (_, vector) in enumerate(statistics.sums)}
-        self._write(
-            "statistics", Packet({"plans": plans, "summed": sorted(statistics.summed)}, vectors)
-        )
+        header = {
+            "blueprint": statistics.blueprint.model_dump(mode="json"),
+            "plans": plans,
+            "summed": sorted(statistics.summed),
+        }
+        self._write("statistics", Packet(header, vectors))
 
     def load_statistics(self) -> Statistics | None:
         path = self.folder / "statistics.safetensors"
-        try:
-            stored = read_stored(path) if path.exists() else None
-        except DamagedFileError as error:
-            log.warning("%s. The run goes on without further sums.", error)
+        if not path.exists():
             return None
-        if stored is None:
+        try:
+            stored = read_stored(path)
+        except DamagedFileError as error:
+            if not self.paths():
+                raise RunError(f"{error}. Delete it to sum the devices again.") from error
+            log.warning("%s. The run goes on without further sums.", error)
             return None
         plans = [Plan.model_validate(plan) for plan in stored.header["plans"]]
         sums = [(plan, stored.arrays[str(index)]) for index, plan in enumerate(plans)]
-        return Statistics(sums, set(stored.header["summed"]))
+        return Statistics(
+            Blueprint.model_validate(stored.header["blueprint"]), sums, set(stored.header["summed"])
+        )
 
     def _write(self, stem: str, content: Packet) -> Path:
         self.folder.mkdir(exist_ok=True)

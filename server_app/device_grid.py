@@ -109,7 +109,7 @@ class DeviceGrid(SynchronousGrid):
             return self._unpack(work[node], starts, reply, training), scores
 
         names = {node: self.fleet.name_of(node) for node in requests}
-        answers = self.fleet.ask(requests, read)
+        answers = self.fleet.ask(requests, read, voters={node for node in work if work[node]})
         scores = {node: scores for node, (_, scores) in answers.items() if scores is not None}
         if scores and self.fleet.simulated:
             self.validation = {"": pool_scores(scores, 0)}

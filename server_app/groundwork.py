@@ -27,7 +27,7 @@ class Groundwork:
         """The first foundation."""
         blueprint = self.fleet.blueprint
         assert blueprint
-        self.statistics = self.statistics or Statistics()
+        self.statistics = self.statistics or Statistics(blueprint)
         if not self.statistics.sums:
             self._sum()
         parts = self.statistics.parts

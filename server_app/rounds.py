@@ -39,10 +39,11 @@ class Rounds:
     def __init__(self, fleet: Fleet, folder: RunFolder) -> None:
         self.fleet, self.folder, self.settings = fleet, folder, fleet.settings
         saved = folder.checkpoints.load()
-        blueprint = fleet.assemble(saved.model.blueprint if saved else None)
+        self.groundwork = Groundwork(fleet, folder.checkpoints)
+        earlier = saved.model if saved else self.groundwork.statistics
+        blueprint = fleet.assemble(earlier.blueprint if earlier else None)
         self.grid = DeviceGrid(fleet)
         self.grid.update_roster()
-        self.groundwork = Groundwork(fleet, folder.checkpoints)
         layout = initial_network(blueprint, 0, residual=False).layout
         self.strategy = make_strategy(self.settings, layout, self.grid)
         log.info(
@@ -122,10 +123,8 @@ class Rounds:
         number, traffic = state.round + 1, (link.bytes_sent, link.bytes_received)
         self._refresh_fleet()
         foundation = self.groundwork.renew(state.model.foundation)
-        renewed, state.model = (
-            foundation is not state.model.foundation,
-            replace(state.model, foundation=foundation),
-        )
+        renewed = foundation is not state.model.foundation
+        state.model = replace(state.model, foundation=foundation)
         self.grid.update_roster()
         self.grid.visible = self._cohort(number)
         validate = renewed or state.round <= 1 or state.round % self._validate_every() == 0
@@ -164,11 +163,12 @@ class Rounds:
 
     def _cohort(self, number: int) -> list[int]:
         available = self.grid.available
+        size = cohort_size(self.settings, len(available))
         if isinstance(self.strategy, FedCor):  # it chooses for itself
+            self.strategy.cohort = size
             return available
         if self.budget:
             return self.budget.sample(available)
-        size = cohort_size(self.settings, len(available))
         chosen = generator(self.settings.seed, "cohort", number).choice(len(available), size, False)
         return [available[index] for index in chosen]
 

@@ -23,7 +23,12 @@ METRICS = "metrics.jsonl"
 SUMMARY = "summary.json"
 DELIVERED = "delivered.json"
 LOCK = ".lock"
-MAY_CHANGE = {"rounds", "min-nodes", "join-timeout", "round-timeout", "quorum"}
+
+
+def changeable(settings: Settings) -> set[str]:
+    """The settings that may differ on resuming. A privacy budget is spread over fixed rounds."""
+    rounds = set() if settings.privacy_epsilon else {"rounds"}
+    return rounds | {"min-nodes", "join-timeout", "round-timeout", "quorum"}
 
 
 def fresh_folder() -> Path:
@@ -123,8 +128,7 @@ def _check_same_run(stored: Settings, settings: Settings, folder: RunFolder) -> 
     old, new = stored.plain(), settings.plain()
     for values in (old, new):
         values["completion"].pop("service", None)
-    # The privacy budget is spread over the rounds that were planned.
-    free = MAY_CHANGE - ({"rounds"} if stored.privacy_epsilon else set())
+    free = changeable(stored)
     changed = [key for key in old | new if key not in free and old.get(key) != new.get(key)]
     if changed:
         changes = "; ".join(f"{key} was {old.get(key)}, is now {new.get(key)}" for key in changed)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedweave_core.blueprint import MAX_SAMPLES
+from fedweave_core.errors import RunError
 from fedweave_core.metrics import Score
 from fedweave_core.modality import set_name
 from fedweave_core.model_file import StoredModel
@@ -21,6 +22,9 @@ METRICS = ("accuracy", "macro_f1")
 def score_model(model: StoredModel, grid: DeviceGrid) -> dict[str, Any]:
     """A simulated device is scored on all test samples, a real one on its own."""
     fleet, names, classes = grid.fleet, model.blueprint.modalities, len(model.blueprint.classes)
+    fleet.idle_nodes()
+    fleet.wait_for_nodes()
+    grid.update_roster()
     owned = {key: set_name(grid.modalities_of(key)) for key in grid.devices}
     but_one = [set_name(set(names) - {name}) for name in names if len(names) > 1]
     sets = list(dict.fromkeys([set_name(names), *names, *but_one, *sorted(owned.values())]))
@@ -33,7 +37,9 @@ def score_model(model: StoredModel, grid: DeviceGrid) -> dict[str, Any]:
 
     packet, ready = model.to_packet(), fleet.ready
     request = fleet.request("test", packet.arrays, models=list(model.models), sets=sets)
-    replies = fleet.ask(dict.fromkeys(ready, request), read)
+    replies = fleet.ask(dict.fromkeys(ready, request), read, quorum=1)
+    if len(replies) < fleet.settings.quorum * len(ready):
+        raise RunError("Too few devices sent their test scores. Resume the run to ask again.")
     scores = {node: own for node, (own, _) in replies.items()}
     by_set = {name: pool_scores(scores, 1 + index) for index, name in enumerate(sets)}
     if fleet.simulated:
@@ -70,8 +76,9 @@ def describe(summary: Mapping[str, Any]) -> str:
         f"  macro-F1  {summary['macro_f1']:.4f}",
     ]
     if summary["mean_macro_f1"] is not None:
+        scored = sum(device["macro_f1"] is not None for device in summary["devices"])
         lines.append(
-            f"  macro-F1 over {len(summary['devices'])} devices: "
+            f"  macro-F1 over {scored} devices: "
             f"mean {summary['mean_macro_f1']:.4f}, worst {summary['worst_macro_f1']:.4f}"
         )
     if len(summary["by_modalities"]) > 1:

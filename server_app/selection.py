@@ -33,6 +33,9 @@ def better(best: Candidate | None, challenger: Candidate, *, closed_form: bool) 
     if best is None or not overall(best.validation).samples:
         return challenger
     common = [name for name in challenger.validation if name in best.validation]
+    if 2 * len(common) < max(len(best.validation), len(challenger.validation)):
+        # A few nodes, as in an outage, do not speak for the fleet.
+        return challenger if len(challenger.validation) >= len(best.validation) else best
     old, new = (overall({n: c.validation[n] for n in common}) for c in (best, challenger))
     if not old.samples:
         return challenger if overall(challenger.validation).samples else best

@@ -130,6 +130,8 @@ def _calibrated(
 
     Validation cannot tell close candidates apart, and their mean is steadier than any of them.
     """
+    # Errors under an uneven prior would tell the server a real device's class counts.
+    prior = prior if fleet.simulated else np.zeros_like(prior)
     winners = []
     for contest, verdict in zip(contests, _try(contests, fleet, centre, prior), strict=True):
         if not verdict.samples:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedweave_core.blueprint import Declaration
+from fedweave_core.blueprint import Blueprint, Declaration
 from fedweave_core.moments import Moments, Order, Part, Plan, split_parts
 from fedweave_core.progress import log
 from fedweave_core.secure_sum import SumAborted, secure_sum
@@ -20,6 +20,7 @@ ATTEMPTS = 3
 class Statistics:
     """The fleet's totals so far, and the nodes that must never be summed again."""
 
+    blueprint: Blueprint  # says what the sums' columns and classes are
     sums: list[tuple[Plan, np.ndarray]] = field(default_factory=list)
     summed: set[str] = field(default_factory=set)
 

@@ -21,6 +21,12 @@ class ResumableFedAvgM(FedAvgM):
     def state(self, state: State) -> None:
         self.momentum_vector = [state[str(index)] for index in range(len(state))] or None
 
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self.current_arrays = arrays  # at a step of 1, FedAvgM would keep those of round 1
+        return super().configure_train(server_round, arrays, config, grid)
+
 
 class FedRS(ResumableFedAvgM):
     """Sends `fedrs-factor`. The client multiplies the logits of classes it lacks by it."""

@@ -8,6 +8,7 @@ import numpy as np
 from fedweave_core.moments import Moments, Part, mean_and_scale
 
 PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+ROUNDING = 1e-12  # sums of squares far below this drown in the secure sum's fixed point
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def solve(
     count = moments.counts.sum()
     shares = moments.counts / count
     mean, scale = mean_and_scale(count, moments.sums.sum(0), moments.squares)
+    scale /= np.sqrt(1 + ROUNDING / count * scale**2)
     correlations = moments.products / count
     correlations -= np.outer(mean, mean)
     correlations *= scale

@@ -59,7 +59,7 @@ class MSA(FedMAC):
         self,
         *,
         modalities_of: Callable[[int], Set[str]],
-        temperature: float = 1.0,
+        temperature: float = 2.0,
         models: Literal["per-set", "global"] = "per-set",
         **options: Any,
     ) -> None:

@@ -8,10 +8,10 @@ variants:
   AutoFed-style: {strategy: autofed, head: autoencoder, modality-dropout: 0, logit-adjustment: 0}
   FedInMM-style: {strategy: fedavg, head: gated, modality-dropout: 0, logit-adjustment: 0}
   masked FedAvg with dropout: {strategy: fedavg, head: fsm}
-  hypergraph + MSA: {}
+  hypergraph + MSA, T 1: {msa-temperature: 1}
   hypergraph + MSA, T 0.5: {msa-temperature: 0.5}
   hypergraph + MSA, T 2: {msa-temperature: 2}
-  hypergraph + MSA, distilled: {distillation: 0.5}
+  hypergraph + MSA, distilled: {msa-temperature: 1, distillation: 0.5}
 grid:
   learning-rate: [0.05, 0.2]
 seeds: 3

@@ -24,6 +24,7 @@ def predict(
     from fedweave_core.spreadsheet import write_csv
 
     table = load(run_dir, models_dir=models_dir).predict(manifest)
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     write_csv([list(table), *table.itertuples(index=False)], sys.stdout)
 
 

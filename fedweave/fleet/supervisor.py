@@ -19,7 +19,7 @@ from fedweave_core.experiment import load_settings, read_yaml
 from fedweave_core.progress import log
 from fedweave_core.schema import setting_name
 from fedweave_core.settings import Settings
-from server_app.run_folder import MAY_CHANGE, SETTINGS
+from server_app.run_folder import SETTINGS, changeable
 
 POLL_SECONDS = 2
 LONGEST_PAUSE = 300
@@ -62,7 +62,7 @@ def plan_job(folder: Path) -> Job:
     experiment = read_fleet(folder).experiment
     settings = load_settings(experiment)
     written = {setting_name(key): value for key, value in read_yaml(experiment).items()}
-    free = MAY_CHANGE - ({"rounds"} if settings.privacy_epsilon else set())
+    free = changeable(settings)
     identity = [(key, written[key]) for key in sorted(written.keys() - free)]
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
     current = folder / CURRENT_RUN

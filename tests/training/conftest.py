@@ -28,7 +28,7 @@ def impatient(monkeypatch):
     """A server that waits for moments where it would wait for seconds."""
     monkeypatch.setattr("server_app.fleet.GRACE_SECONDS", 0.1)
     monkeypatch.setattr("server_app.fleet.ROLL_CALL_SECONDS", 0)
-    monkeypatch.setattr("server_app.fleet.RETRY_SECONDS", 0)
+    monkeypatch.setattr("server_app.roster.RETRY_SECONDS", 0)
 
 
 @pytest.fixture

@@ -147,3 +147,35 @@ def test_every_device_gets_the_model_also_one_that_was_offline_at_the_end(tmp_pa
     predicted = fedweave.load(tmp_path / "d" / "model").predict(tmp_path / "d.csv")
     assert (predicted["prediction"] == predicted["label"]).mean() > 0.9
     assert StoredModel.read(tmp_path / "d" / "model").blueprint.classes == summary["classes"]
+
+
+def test_rounds_are_not_spent_without_a_quorum(tmp_path):
+    def meddle(name, request, reply):
+        if request.header.get("round") == 3:
+            fleet.offline = {"b", "c"}
+        return reply
+
+    fleet = RealFleet(tmp_path, THREE, meddle)
+    with pytest.raises(RunError, match="Only 1 of 2 nodes"):
+        fleet.run(rounds=9, join_timeout=1)
+
+
+def test_a_label_that_the_classes_lack_is_not_dropped_silently(tmp_path):
+    with pytest.raises(RunError, match="a: the label 'walk' is not in the setting 'classes'"):
+        RealFleet(tmp_path, THREE).run(classes=["run", "sit", "walking"], join_timeout=0.5)
+
+
+def test_a_crash_between_the_sum_and_round_one_keeps_the_sums_meaning(tmp_path):
+    def crash(name, request, reply):
+        if request.header["kind"] == "train":
+            raise KeyboardInterrupt
+        return reply
+
+    two = {"classes": ["sit", "walk"]}
+    fleet = RealFleet(tmp_path, {"a": two, "b": two, "c": two, "d": {}}, crash)
+    fleet.offline = {"d"}
+    with pytest.raises(KeyboardInterrupt):
+        fleet.run()
+    fleet.offline, fleet.meddle, fleet.traffic = set(), lambda name, request, reply: reply, []
+    assert fleet.run(resume=True)["start_val_macro_f1"] > 0.9
+    assert "statistics" not in {request.header["kind"] for _, request, _ in fleet.traffic}

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import fedweave
+from client_app import holdings
 from fedweave_core.errors import RunError, SettingsError
 from fedweave_core.settings import StrategyName
 from models.heads import HEADS
@@ -70,7 +71,8 @@ def test_renaming_the_modalities_changes_no_weight(train, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "rounds"), [("fedmac", 6), ("msa", 6), ("fedopt", 6), ("fedcor", 24)]
+    ("strategy", "rounds"),
+    [("fedmac", 6), ("msa", 6), ("fedopt", 6), ("autofed", 6), ("fedcor", 24)],
 )
 def test_a_run_made_longer_equals_a_long_run(train, strategy, rounds):
     whole = train(strategy=strategy, rounds=rounds, **SKEWED).folder
@@ -138,6 +140,20 @@ def test_a_run_that_cannot_start_leaves_no_folder(train, tmp_path):
     with pytest.raises(SettingsError, match="Did you mean 'hypergraph'"):
         train(head="hypergrph", out=tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+def test_resuming_nothing_is_an_error(tmp_path):
+    with pytest.raises(SettingsError, match="no run in"):
+        fedweave.run(out=tmp_path / "typo", resume=True)
+
+
+def test_a_long_extraction_does_not_time_a_simulation_out(train, monkeypatch):
+    extract = holdings.extract_features
+    monkeypatch.setattr("client_app.node.PATIENCE_SECONDS", 0.02)
+    monkeypatch.setattr(
+        holdings, "extract_features", lambda *a, **k: time.sleep(0.5) or extract(*a, **k)
+    )
+    assert train(join_timeout=0.1).summary["macro_f1"] > 0.9
 
 
 def test_a_run_whose_updates_are_all_dropped_fails(train):

@@ -87,6 +87,12 @@ def test_bad_training_cannot_lose_the_start(train):
     assert wild["best_round"] == 0 and wild["macro_f1"] > 0.9
 
 
+def test_a_lone_node_does_not_choose_the_model():
+    wide = Candidate(3, None, dict.fromkeys("abc", Score(10, 0.8, 0.8)))
+    lone = Candidate(9, None, {"a": Score(10, 1.0, 1.0)})
+    assert better(wide, lone, closed_form=False) is better(lone, wide, closed_form=False) is wide
+
+
 def test_rounds_are_compared_on_the_nodes_that_validated_both():
     best = Candidate(3, None, {"easy": Score(10, 0.9, 0.9), "hard": Score(10, 0.5, 0.5)})
     assert (
