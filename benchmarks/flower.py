@@ -8,11 +8,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from typing import Any
+
+import numpy as np
 
 from benchmarks.stock import flwr_run, prepare_stock, run_stock
 from fedweave.project import copy_project
-from fedweave.simulation_link import simulation_link
+from fedweave.simulation_link import simulation_link, simulation_size
 from fedweave.submit import run_config
 from fedweave.tether import path_with_scripts
 from fedweave_core.experiment import load_settings
@@ -26,7 +29,7 @@ def main(options: list[str]) -> dict[str, Any]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks flower", description=__doc__)
     parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument(
-        "--stock-cpus", type=int, default=2, help="per stock client; 2 is Flower's default"
+        "--tuned", action="store_true", help="also time the stock app with an actor on each core"
     )
     arguments = parser.parse_args(options)
     settings = har_settings(arguments.rounds)
@@ -34,19 +37,27 @@ def main(options: list[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
         devices = prepare_stock(root / "stock", settings, [NodeConfig()])  # fills our cache too
-        settings = load_settings(settings, {"participation": COHORT / devices})
+        alike = {"participation": COHORT / devices, "start": "random", "validate-every": 5}
+        settings = load_settings(settings, alike)
         copy_project(root / "app")
         seconds: dict[str, float] = {}
 
         with _timed_link(root / "ours", seconds) as environment:
             config = run_config(settings, out=root / "run", resume=False)
-            flwr_run(root / "app", config, root / "run/summary.json", environment)
+            result, size = root / "run/summary.json", _federation(**simulation_size())
+            flwr_run(root / "app", config, result, environment, size)
         summary = json.loads((root / "run/summary.json").read_bytes())
+        lines = (root / "run/metrics.jsonl").read_text().splitlines()
 
-        size = f"num-supernodes={devices} client-resources-num-cpus={arguments.stock_cpus}"
         with _timed_link(root / "theirs", seconds) as environment:
-            federation = ("--federation-config", size)
-            stock = run_stock(root / "stock", settings, environment, federation, cohort=COHORT)
+            size = _federation(num_supernodes=devices)
+            stock = run_stock(root / "stock", settings, environment, size, cohort=COHORT)
+        if arguments.tuned:
+            os.environ["OMP_NUM_THREADS"] = "1"
+            (root / "stock/result.json").unlink()
+            with _timed_link(root / "tuned", seconds) as environment:
+                size = _federation(num_supernodes=devices, client_resources_num_cpus=1)
+                run_stock(root / "stock", settings, environment, size, cohort=COHORT)
 
     return {
         "ratio": round(seconds["theirs"] / seconds["ours"], 2),
@@ -55,6 +66,9 @@ def main(options: list[str]) -> dict[str, Any]:
         "rounds": settings.rounds,
         "seconds": round(seconds["ours"], 1),
         "stock_seconds": round(seconds["theirs"], 1),
+        "tuned_stock_seconds": round(seconds["tuned"], 1) if arguments.tuned else None,
+        "seconds_per_round": round(median(json.loads(line)["seconds"] for line in lines), 3),
+        "stock_seconds_per_round": round(median(np.diff(stock["round_ends"])), 3),
         "accuracy": round(summary["accuracy"], 3),
         "stock_accuracy": round(stock["accuracy"], 3),
     }
@@ -68,6 +82,11 @@ def har_settings(rounds: int) -> Settings:
         return load_settings(experiment, {"data": str(archive), "rounds": rounds})
     fleet = {"devices": 105, "partition": "dirichlet", "dirichlet-alpha": 0.1}
     return load_settings(None, fleet | {"start": "random", "rounds": rounds})
+
+
+def _federation(**size: int) -> tuple[str, str]:
+    pairs = (f"{key.replace('_', '-')}={value}" for key, value in size.items())
+    return "--federation-config", " ".join(pairs)
 
 
 @contextmanager
