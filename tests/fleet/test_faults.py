@@ -148,6 +148,7 @@ def test_a_killed_link_resumes_after_its_last_round(storm):
 
 
 def test_a_damaged_checkpoint_costs_one_round(storm):
+    storm.wait_until(lambda: storm.saved > 1)
     for name in ("run", "link"):  # as in a power cut
         storm.services[name].stop()
     saved = storm.saved

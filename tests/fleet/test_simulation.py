@@ -147,9 +147,12 @@ def test_a_failed_run_exits_non_zero_and_leaves_nothing(tmp_path):
 )
 def test_an_interrupted_run_leaves_nothing(tmp_path, how):
     command = Command(tmp_path, "--set", "rounds=100000")
-    wait_for(lambda: command.has_ended() or any(p.name() == "raylet" for p in command.survivors()))
-    home = Path(min(command.started, key=psutil.Process.create_time).cwd())
-    command.process.send_signal(how)
+    try:
+        wait_for(lambda: command.has_ended() or "devices," in command.log.read_text())
+        (guard,) = psutil.Process(command.process.pid).children()
+        home = Path(guard.cwd())
+    finally:
+        command.process.send_signal(how)
     assert command.finish()[0] != 0
     wait_for(lambda: not command.survivors(), 20)
     assert not home.exists()
