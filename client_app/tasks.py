@@ -95,8 +95,7 @@ class Tasks:
         models, number = request.under("models"), request.header["round"]
         arrays, devices = {}, []
         if names := request.header["validate"]:
-            labels, predictions = self._predict({name: models[name] for name in names}, "val")
-            counts = tally(labels, predictions, len(self.blueprint.classes))
+            counts = self._validate({name: models[name] for name in names})
             arrays = report_scores([counts], simulated=self.simulated)
         if jobs := self._jobs(request):
             own = self.splits["train"]
@@ -110,6 +109,13 @@ class Tasks:
                 (j.device, len(j.rows), x) for j, x in zip(jobs, losses.tolist(), strict=True)
             ]
         return Packet({"round": number, "devices": devices}, arrays)
+
+    def _validate(self, models: dict[str, np.ndarray]) -> np.ndarray:
+        """Sensors that the start leaves out are also scored alone, or it could win untrained."""
+        covered = self._foundation["covered"]
+        views = [None, ~covered] if covered.any() else [None]
+        classes = len(self.blueprint.classes)
+        return np.sum([tally(*self._predict(models, "val", v), classes) for v in views], axis=0)
 
     def _probe(self, request: Packet) -> Packet:
         """Each device's training loss under the one model that was sent."""
