@@ -29,7 +29,9 @@ def main(options: list[str]) -> dict[str, Any]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks flower", description=__doc__)
     parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument(
-        "--tuned", action="store_true", help="also time the stock app with an actor on each core"
+        "--tuned",
+        action="store_true",
+        help="also time stock with an actor on each core, and ours on Flower's default two nodes",
     )
     arguments = parser.parse_args(options)
     settings = har_settings(arguments.rounds)
@@ -53,6 +55,9 @@ def main(options: list[str]) -> dict[str, Any]:
             size = _federation(num_supernodes=devices)
             stock = run_stock(root / "stock", settings, environment, size, cohort=COHORT)
         if arguments.tuned:
+            with _timed_link(root / "default", seconds) as environment:
+                config = run_config(settings, out=root / "run2", resume=False)
+                flwr_run(root / "app", config, root / "run2/summary.json", environment)
             os.environ["OMP_NUM_THREADS"] = "1"
             (root / "stock/result.json").unlink()
             with _timed_link(root / "tuned", seconds) as environment:
@@ -65,6 +70,7 @@ def main(options: list[str]) -> dict[str, Any]:
         "devices": devices,
         "rounds": settings.rounds,
         "seconds": round(seconds["ours"], 1),
+        "two_node_seconds": round(seconds["default"], 1) if arguments.tuned else None,
         "stock_seconds": round(seconds["theirs"], 1),
         "tuned_stock_seconds": round(seconds["tuned"], 1) if arguments.tuned else None,
         "seconds_per_round": round(median(json.loads(line)["seconds"] for line in lines), 3),

@@ -1,5 +1,7 @@
 """What a node does for each kind of request, once its features are ready."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from client_app.aligned import Aligned, align
@@ -7,7 +9,7 @@ from client_app.evaluation import report_scores, try_candidates
 from client_app.holdings import Holdings
 from client_app.losses import cross_entropy
 from client_app.statistics import local_statistics
-from client_app.training import Job, Trainer
+from client_app.training import STACK_SIZE, Job, Trainer
 from fedweave_core.blueprint import Blueprint
 from fedweave_core.errors import RunError
 from fedweave_core.metrics import confusion, tally
@@ -19,6 +21,7 @@ from fedweave_core.secure_sum import Participant
 from fedweave_core.settings import Settings
 from fedweave_core.wire import Packet
 from models.classifier import Classifier, Encoded
+from models.threads import one_thread
 
 
 class Tasks:
@@ -50,7 +53,9 @@ class Tasks:
             "probe": self._probe,
             "test": self._test,
         }
-        return tasks[request.header["kind"]](request)
+        small = 0 < len(request.header.get("jobs", ())) <= STACK_SIZE
+        with one_thread() if small else nullcontext():
+            return tasks[request.header["kind"]](request)
 
     def _build_on(self, foundation: dict[str, np.ndarray]) -> None:
         known = self._foundation

@@ -1,8 +1,6 @@
 """Fit the feature-diffusion generator on pairs of text and image features."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -15,6 +13,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from completion_service.feature_diffusion import MAX_COMPONENTS, MAX_HIDDEN, SCHEDULE, Generator
 from fedweave_core.errors import DataError
 from fedweave_core.progress import log, progress
+from models.threads import one_thread
 
 MIN_PAIRS = 20
 
@@ -56,7 +55,7 @@ def fit_generator(text: np.ndarray, image: np.ndarray, *, seed: int = 0) -> Gene
     basis = (strengths[:, None] * directions)[:count] / np.sqrt(len(text))
 
     hidden = MAX_HIDDEN if len(text) > _FEW_PAIRS else MAX_HIDDEN // 2
-    with torch.random.fork_rng(devices=[]), _one_thread():
+    with torch.random.fork_rng(devices=[]), one_thread():
         torch.manual_seed(seed)
         generator = Generator(text.shape[1], image.shape[1], count, hidden)
         for name, values in {
@@ -69,17 +68,6 @@ def fit_generator(text: np.ndarray, image: np.ndarray, *, seed: int = 0) -> Gene
         }.items():
             generator.get_buffer(name).copy_(torch.as_tensor(values))
         return _trained(generator, torch.tensor(text).float(), torch.tensor(components).float())
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Steps this small gain little from threads, and on a busy machine they lose tenfold."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _trained(generator: Generator, text: torch.Tensor, components: torch.Tensor) -> Generator:
