@@ -20,6 +20,7 @@ from strategies.closed_form import PENALTIES, Linear, pooled, solve
 MAX_MODALITIES_FOR_ALL_SETS = 4
 PRIOR_POWER = 0.5  # between accuracy (1) and balanced accuracy (0)
 PRIOR_POWERS = (0.5, 0.25, 0.75, 0.0, 1.0)
+NEGLIGIBLE = 0.01  # of one sample's Brier score
 JOINT_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
 
 
@@ -140,7 +141,9 @@ def _calibrated(
         errors = verdict.errors.min(1)
         standard_error = np.sqrt((errors.min() + 1 / verdict.samples) / verdict.samples)
         shares = np.exp((errors.min() - errors) / standard_error)
-        factors = shares / shares.sum() * TEMPERATURES[verdict.errors.argmin(1)]
+        # When validation makes no mistake, sharper always scores better, but proves nothing.
+        mildest = (verdict.errors <= errors[:, None] + NEGLIGIBLE / verdict.samples).argmax(1)
+        factors = shares / shares.sum() * TEMPERATURES[mildest]
         winners.append(reduce(add, map(mul, contest.candidates, factors)))
     return winners
 
