@@ -2,7 +2,6 @@
 
 import os
 import site
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fedweave.tether import free_port, is_listening, path_with_scripts, tethered
+from fedweave_core.cores import usable_cores
 from fedweave_core.errors import RunError, needs_extra
 from fedweave_core.paths import cache_dir
 from fedweave_core.quiet import QUIET_ENVIRONMENT
@@ -60,7 +60,7 @@ def private_environment(home: Path) -> dict[str, str]:
     defaults = {
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),
         "PYTHONUSERBASE": site.getuserbase(),
-        "OMP_NUM_THREADS": str(_cpus() // _local_actors()),
+        "OMP_NUM_THREADS": str(usable_cores() // _local_actors()),
     }
     private = {
         "HOME": str(home),
@@ -98,12 +98,8 @@ def _switches() -> dict[str, str]:
     return QUIET_ENVIRONMENT | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(remote))}
 
 
-def _cpus() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 def _local_actors() -> int:
-    return max(1, min(MAX_LOCAL_ACTORS, _cpus() // CPUS_PER_ACTOR))
+    return max(1, min(MAX_LOCAL_ACTORS, usable_cores() // CPUS_PER_ACTOR))
 
 
 def _cluster_cpus(address: str) -> list[int]:

@@ -1,17 +1,12 @@
 """Commands that look at the data before a run."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedweave.cli.options import Assignments, Experiment
+from fedweave.cli.options import Assignments, Experiment, ModelsDir
 
 app = typer.Typer()
-
-ModelsDir = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Load pretrained models from this folder.")
-]
 
 
 @app.command()

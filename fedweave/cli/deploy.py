@@ -8,11 +8,10 @@ from typing import Annotated
 import typer
 
 from fedweave_core.errors import RunError
-from fedweave_core.quiet import silence_flower
 
 app = typer.Typer()
 deploy = typer.Typer(help="Set up and run a fleet of real devices.", no_args_is_help=True)
-app.add_typer(deploy, name="deploy", callback=silence_flower)
+app.add_typer(deploy, name="deploy")
 
 FleetDir = Annotated[Path, typer.Option("--fleet", metavar="DIR", help="The server's folder.")]
 DeviceName = Annotated[str, typer.Argument(metavar="NAME", help="The device's name.")]
@@ -138,7 +137,6 @@ def doctor(
     ] = Path(),
 ) -> None:
     """Check this machine, and name the remedy for each fault."""
-    silence_flower()
     from fedweave.fleet.doctor import examine
 
     healthy = True

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedweave.cli.options import RunDir
+from fedweave.cli.options import ModelsDir, RunDir
 
 app = typer.Typer()
 
@@ -15,9 +15,7 @@ app = typer.Typer()
 def predict(
     run_dir: RunDir,
     manifest: Annotated[Path, typer.Argument(metavar="MANIFEST.csv", help="Needs no label.")],
-    models_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Extractor weights, for offline use.")
-    ] = None,
+    models_dir: ModelsDir = None,
 ) -> None:
     """Print a CSV with a prediction and class probabilities for each row."""
     from fedweave.prediction import load

@@ -12,3 +12,6 @@ Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
 ]
 RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The folder of a finished run.")]
+ModelsDir = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Load pretrained models from this folder.")
+]

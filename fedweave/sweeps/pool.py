@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
+from fedweave_core.cores import usable_cores
 from fedweave_core.progress import log, progress
 from fedweave_core.settings import Settings
 
@@ -27,7 +28,7 @@ def run_all(
     if not runs:
         return {}
     logs.mkdir(exist_ok=True)
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = usable_cores()
     workers = [_Worker() for _ in range(min(jobs or min(cores, DEFAULT_MAX_JOBS), len(runs)))]
     idle: SimpleQueue[_Worker] = SimpleQueue()
     for worker in workers:

@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from fedweave_core.cores import usable_cores
 from fedweave_core.errors import SettingsError, needs_extra
 from fedweave_core.modality import Modality
 from models.extractors import weights
@@ -101,8 +102,7 @@ def cores() -> int:
     """How many threads to use. Like torch, it obeys OMP_NUM_THREADS."""
     if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
         return int(asked)
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MAX_THREADS)
+    return min(usable_cores(), _MAX_THREADS)
 
 
 def on_all_cores(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
