@@ -3,7 +3,6 @@ import io
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -67,9 +66,3 @@ def test_the_onnx_model_predicts_as_torch_does(train, manifest, options):
     expected = fedweave.load(folder).predict({name: row[name] for name in ("wrist", "chest")})
     np.testing.assert_allclose(probabilities, expected.filter(like="probability_"), atol=1e-4)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == CLASSES
-
-
-def test_a_model_stored_in_format_1_predicts_as_it_did():
-    model = fedweave.load(Path(__file__).with_name("format-1"))
-    probabilities = model.predict({"chest": "7 5.2 30 400"}).filter(like="probability_")
-    assert probabilities.iloc[0].tolist() == pytest.approx([0.55887, 0.4301, 0.01103], abs=1e-4)

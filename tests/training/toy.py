@@ -92,7 +92,14 @@ class RealFleet(InProcessGrid):
 
     def run(self, resume=False, **overrides):
         settings = load_settings(None, {"modalities": MODALITIES, "rounds": 3, **overrides})
+        return self.conduct(settings, self.folder / "run", resume=resume)
+
+    def conduct(self, settings, out, resume):
         try:
-            return conduct(self, settings, self.folder / "run", resume=resume)
+            return conduct(self, settings, out, resume=resume)
         finally:
             release()
+
+    def kinds(self):
+        """The kinds of request that were answered."""
+        return {request.header["kind"] for _, request, _ in self.traffic}

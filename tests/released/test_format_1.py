@@ -1,0 +1,105 @@
+"""What commit 0197f9b stored must open, predict and resume in every later release.
+
+That commit wrote `format-1/`, as if in /srv/example. Never write those files again.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import fedweave
+from fedweave.cli import app
+from fedweave.fleet.keys import create_authority
+from fedweave.fleet.record import read_fleet
+from fedweave.fleet.supervisor import plan_job
+from fedweave.tether import free_port
+from fedweave_core.model_file import read_stored
+from tests.training.toy import RealFleet, metrics
+
+STORED = Path(__file__).with_name("format-1")
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+@pytest.fixture
+def home(tmp_path):
+    """A copy of the stored files, with the paths in them moved along."""
+    home = shutil.copytree(STORED, tmp_path / "example")
+    for path in [*home.rglob("settings.yaml"), home / "fleet/fleet.json"]:
+        path.write_text(path.read_text().replace("/srv/example", str(home)))
+    return home
+
+
+def probabilities(model, rows):
+    return fedweave.load(model).predict(rows).filter(like="probability_").to_numpy()
+
+
+def command(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+def test_a_closed_form_model_predicts_as_it_did():
+    found = probabilities(STORED / "first", {"chest": "7 5.2 30 400"})
+    np.testing.assert_allclose(found, [[0.55887, 0.4301, 0.01103]], atol=1e-4)
+
+
+@pytest.mark.parametrize("sensors", EXPECTED["msa"])
+def test_an_msa_model_predicts_as_it_did(sensors):
+    rows = pd.read_csv(STORED / "samples.csv")[:3][sensors.split("+")]
+    found = probabilities(STORED / "msa", rows)
+    np.testing.assert_allclose(found, EXPECTED["msa"][sensors], atol=1e-4)
+
+
+def test_a_model_reads_signal_files_as_it_did():
+    rows = [{"hum": str(STORED / f"signals/{number}.csv")} for number in range(3)]
+    found = probabilities(STORED / "signals", rows)
+    np.testing.assert_allclose(found, EXPECTED["signals"], atol=1e-3)
+
+
+def test_a_finished_run_is_reported_and_not_trained_again(home):
+    summary = json.loads((home / "msa/summary.json").read_text())
+    assert fedweave.run(out=home / "msa", resume=True).summary == summary
+    assert "MSA weights" in (home / "msa/report.html").read_text()
+
+
+def test_a_run_in_mid_run_resumes(home):
+    before = metrics(home / "mid-run")
+    summary = fedweave.run(out=home / "mid-run", resume=True).summary
+    lines = metrics(home / "mid-run")
+    assert lines[:2] == before and [line["round"] for line in lines] == [1, 2, 3, 4, 5, 6]
+    assert summary["macro_f1"] == pytest.approx(EXPECTED["mid-run"]["macro_f1"])
+
+
+def test_a_fleets_run_resumes_without_summing_anyone_again(home, impatient):
+    job = plan_job(home / "fleet")
+    assert job.out.name == "wearables-9f9ded8c"
+    statistics = job.out / "checkpoints/statistics.safetensors"
+    before = read_stored(statistics).arrays
+    fleet = RealFleet(
+        home, {name: {"rows": 45, "modalities": ["wrist", "chest"]} for name in "abc"}
+    )
+    summary = fleet.conduct(job.settings, job.out, resume=True)
+    assert (summary["start"], summary["rounds"]) == ("closed-form", 5)
+    assert summary["macro_f1"] > 0.9 and len(metrics(job.out)) == 5
+    assert "statistics" not in fleet.kinds()
+    np.testing.assert_equal(read_stored(statistics).arrays, before)
+    assert fedweave.load(home / "a/model").classes == summary["classes"]
+
+
+def test_a_fleet_folder_keeps_its_devices_and_takes_more(home):
+    folder = home / "fleet"
+    members = read_fleet(folder).devices
+    create_authority(folder)
+    command("deploy", "renew", "--fleet", folder)
+    (folder / "fleet.json").write_text(
+        (folder / "fleet.json").read_text().replace("8000", str(free_port()))
+    )
+    command("deploy", "add-node", "d", "--data", "/srv/data/samples.csv", "--fleet", folder)
+    devices = read_fleet(folder).devices
+    assert list(devices) == ["a", "b", "c", "d"] and devices | members == devices
+    assert "hub.example.org:8443" in (folder / "bundles/d/fedweave-node.service").read_text()
