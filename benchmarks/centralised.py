@@ -14,7 +14,7 @@ from statistics import fmean
 import numpy as np
 
 import fedweave
-from client_app.extraction import extract_features
+from client_app.data.extraction import extract_features
 from fedweave_core.experiment import load_settings, parse_assignments
 from fedweave_core.metrics import score, tally
 from fedweave_core.modality import set_name

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.untrained_pipeline import FULL_SIZE, untrained_pipeline
-from client_app.completion_client import Route, connect
+from client_app.completion.client import Route, connect
 from completion_service.feature_diffusion import (
     MAX_COMPONENTS,
     MAX_HIDDEN,

@@ -19,13 +19,13 @@ import numpy as np
 from sklearn.metrics import f1_score
 
 import fedweave
-from client_app.extraction import extract_features
-from fedweave.captions import write_captions
+from client_app.data.extraction import extract_features
+from fedweave.completion.captions import write_captions
 from fedweave_core.experiment import load_settings
-from fedweave_core.model_file import StoredModel
 from fedweave_core.paths import write_atomically
 from fedweave_core.readers import read_samples
 from fedweave_core.settings import Settings
+from fedweave_core.stored.model_file import StoredModel
 from models.classifier import Classifier, side_by_side
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments" / "completion"
@@ -62,13 +62,13 @@ class Study:
         """A run validates with all modalities only, so this adds the images alone."""
         features, labels = self.validation
         model = StoredModel.read(folder)
-        classifier = Classifier(model.blueprint, model.foundation)
-        samples = classifier.encode(*side_by_side(features, model.blueprint))
+        classifier = Classifier(model.spec, model.foundation)
+        samples = classifier.encode(*side_by_side(features, model.spec))
         scores = {}
         for name in TESTS:
-            keep = np.isin(model.blueprint.modalities, name.split("+"))
+            keep = np.isin(model.spec.modalities, name.split("+"))
             chosen = classifier.logits(model.models, samples, keep).argmax(1).tolist()
-            predicted = [model.blueprint.classes[index] for index in chosen]
+            predicted = [model.spec.classes[index] for index in chosen]
             scores[name] = float(f1_score(labels, predicted, average="macro"))
         return scores
 

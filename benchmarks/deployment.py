@@ -15,8 +15,8 @@ import psutil
 
 from benchmarks.local_fleet import LocalFleet, Service
 from benchmarks.stock import prepare_stock, run_stock
-from fedweave.fleet.runs import delivered, finished_rounds, read_summary
-from fedweave.tether import path_with_scripts
+from fedweave.deployment.runs import delivered, finished_rounds, read_summary
+from fedweave.flower.process_guard import path_with_scripts
 from fedweave_core.experiment import load_settings
 from fedweave_core.node_config import NodeConfig
 

@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 
-from client_app.extraction import extract_features
+from client_app.data.extraction import extract_features
 from fedweave_core.modality import Kind, Modality
 from fedweave_core.paths import cache_dir
 from fedweave_core.samples import Cell, SampleTable

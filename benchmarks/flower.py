@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.stock import flwr_run, prepare_stock, run_stock
-from fedweave.project import copy_project
-from fedweave.simulation_link import simulation_link, simulation_size
-from fedweave.submit import run_config
-from fedweave.tether import path_with_scripts
+from fedweave.flower.app_bundle import copy_project
+from fedweave.flower.local_superlink import local_superlink, simulation_size
+from fedweave.flower.process_guard import path_with_scripts
+from fedweave.flower.submit import run_config
 from fedweave_core.experiment import load_settings
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.settings import Settings
@@ -100,7 +100,7 @@ def _timed_link(home: Path, seconds: dict[str, float]) -> Iterator[dict[str, str
     """Time a block, from a cold SuperLink to its end. Yields the environment for `flwr`."""
     home.mkdir()
     began = time.perf_counter()
-    with simulation_link() as address:
+    with local_superlink() as address:
         (home / "config.toml").write_text(
             f'[superlink]\ndefault = "own"\n[superlink.own]\naddress = "{address}"\ninsecure = true'
         )

@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 import yaml
 
-from fedweave.tether import free_port, tethered
+from fedweave.flower.process_guard import free_port, guarded
 from fedweave_core.experiment import load_settings
 from fedweave_core.readers import read_samples
 
@@ -44,7 +44,7 @@ class Service:
         self.stop()
         self._started = time.monotonic()
         self._guard = self._stack.enter_context(
-            tethered(self.command, folder=self.folder, log=self.log, environment=self.environment)
+            guarded(self.command, folder=self.folder, log=self.log, environment=self.environment)
         )
 
     def stop(self) -> None:

@@ -15,14 +15,14 @@ import torch
 import fedweave
 from benchmarks.flower import har_settings
 from benchmarks.stock import prepare_stock
-from fedweave_core.blueprint import Blueprint
 from fedweave_core.errors import needs_extra
 from fedweave_core.experiment import load_settings
 from fedweave_core.node_config import NodeConfig
+from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.seeds import generator
 from fedweave_core.settings import Settings
 from models.network import initial_network
-from server_app.device_grid import device_id
+from server_app.nodes.device_grid import device_id
 
 with needs_extra("benchmarks"):
     from pfl.aggregate.simulate import SimulatedBackend
@@ -114,8 +114,8 @@ def _run_pfl(
         order = torch.randperm(len(users[user][0]))
         return Dataset([column[order] for column in users[user]], user_id=str(user))
 
-    blueprint = Blueprint.model_validate_json((folder / "blueprint.json").read_bytes())
-    module = _Model(initial_network(blueprint, settings.seed, residual=False))
+    spec = ModelSpec.model_validate_json((folder / "blueprint.json").read_bytes())
+    module = _Model(initial_network(spec, settings.seed, residual=False))
     stamps, snapshots = [time.perf_counter()], []
 
     class Validate(TrainingProcessCallback):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from client_app.holdings import gather
-from fedweave_core.blueprint import Blueprint
+from client_app.data.local_data import gather
 from fedweave_core.node_config import NodeConfig
+from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.settings import Settings
 
 STOCK_APP = Path(__file__).with_name("stock_app")
@@ -19,19 +19,19 @@ STOCK_APP = Path(__file__).with_name("stock_app")
 def prepare_stock(folder: Path, settings: Settings, nodes: Sequence[NodeConfig]) -> int:
     """Write our own features, scaled and dealt out, for the stock app. Returns the devices."""
     holdings = [gather(settings, node, announce=lambda _: None) for node in nodes]
-    blueprint = Blueprint(
+    spec = ModelSpec(
         classes=sorted({name for held in holdings for name in held.declaration.classes}),
         sensors={m: s for held in holdings for m, s in held.declaration.sensors.items()},
         **settings.model_dump(include={"head", "width", "tokens", "masking"}),
     )
     folder.mkdir()
-    (folder / "blueprint.json").write_text(blueprint.model_dump_json())
+    (folder / "blueprint.json").write_text(spec.model_dump_json())
 
     parts = []
     for node, held in zip(nodes, holdings, strict=True):
         for split, samples in held.splits.items():
-            features = np.full((len(samples.labels), blueprint.features), np.nan, np.float32)
-            for name, columns in blueprint.columns.items():
+            features = np.full((len(samples.labels), spec.features), np.nan, np.float32)
+            for name, columns in spec.columns.items():
                 if name in held.declaration.sensors:
                     rows = samples.features.present[name]
                     features[rows, columns] = samples.features.values[name][rows]
@@ -43,8 +43,8 @@ def prepare_stock(folder: Path, settings: Settings, nodes: Sequence[NodeConfig])
     scaled = (features - np.nanmean(training, 0)) / (np.nanstd(training, 0) + 1e-6)
     arrays = {
         "features": np.nan_to_num(scaled),
-        "present": ~np.isnan(features[:, [span.start for span in blueprint.columns.values()]]),
-        "labels": np.searchsorted(blueprint.classes, labels),
+        "present": ~np.isnan(features[:, [span.start for span in spec.columns.values()]]),
+        "labels": np.searchsorted(spec.classes, labels),
     }
     for column in (owners, splits):
         for name in set(column):

@@ -3,7 +3,7 @@
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fedweave_core.envelope import packet_bytes, packet_record
+from fedweave_core.protocol.envelope import packet_bytes, packet_record
 
 app = ClientApp()
 
@@ -12,7 +12,7 @@ app = ClientApp()
 def answer(message: Message, context: Context) -> Message:
     """Every request of a run arrives here; `client_app.node` tells them apart."""
     if "data" in context.node_config:
-        from client_app.worker import call_worker as serve
+        from client_app.worker.caller import call_worker as serve
     else:
         from client_app.node import serve
     reply = serve(packet_bytes(message.content), context.node_config)

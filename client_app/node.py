@@ -7,16 +7,16 @@ from typing import Any
 
 import platformdirs
 
-from client_app.holdings import node_name
-from client_app.preparation import Preparation, manifest_stamp
-from client_app.tasks import Tasks
+from client_app.data.loading import Preparation, manifest_stamp
+from client_app.data.local_data import node_name
+from client_app.handlers import Tasks
 from fedweave_core.errors import FedweaveError, MissingExtraError, SettingsError
-from fedweave_core.model_file import MODEL_FILE
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log, show_log
+from fedweave_core.protocol.packet import Packet
 from fedweave_core.settings import Settings
-from fedweave_core.wire import Packet
+from fedweave_core.stored.model_file import MODEL_FILE
 
 PATIENCE_SECONDS = 10.0  # before answering that the features are not ready yet
 

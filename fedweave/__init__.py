@@ -7,7 +7,7 @@ from fedweave_core.errors import FedweaveError
 from fedweave_core.quiet import silence_flower
 
 if TYPE_CHECKING:
-    from fedweave.onnx_export import export
+    from fedweave.exporting import export
     from fedweave.prediction import Model, load
     from fedweave.running import RunResult, run
     from fedweave.sweeps import SweepResult, sweep
@@ -16,7 +16,7 @@ __all__ = ["FedweaveError", "Model", "RunResult", "SweepResult", "export", "load
 
 # Imported on first use, which keeps `fedweave --help` instant.
 _HOMES = {
-    "export": "fedweave.onnx_export",
+    "export": "fedweave.exporting",
     "Model": "fedweave.prediction",
     "load": "fedweave.prediction",
     "RunResult": "fedweave.running",

@@ -27,7 +27,7 @@ def inspect_data(settings: Settings, *, decode: bool, models_dir: Path | None = 
     """
     table = read_samples(settings)
     if decode:
-        from client_app.extraction import extract_features
+        from client_app.data.extraction import extract_features
 
         features = extract_features(table, models_dir=models_dir, strict=False)
         present, unreadable = features.present, features.unreadable

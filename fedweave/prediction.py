@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from client_app.extraction import extract_features
+from client_app.data.extraction import extract_features
 from fedweave_core.errors import DataError
 from fedweave_core.features import Features
-from fedweave_core.model_file import StoredModel
 from fedweave_core.progress import log, show_log
 from fedweave_core.readers import read_unlabelled
+from fedweave_core.stored.model_file import StoredModel
 from models.classifier import Classifier, side_by_side
 
 SAMPLES_AT_ONCE = 4096
 
-Samples: TypeAlias = Path | str | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Inputs: TypeAlias = Path | str | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 def load(run_dir: Path | str, *, models_dir: Path | str | None = None) -> "Model":
@@ -32,11 +32,11 @@ class Model:
 
     def __init__(self, stored: StoredModel, models_dir: Path | None = None) -> None:
         self.stored, self.models_dir = stored, models_dir
-        self.classes = stored.blueprint.classes
-        self.modalities = stored.blueprint.modalities
-        self._classifier = Classifier(stored.blueprint, stored.foundation)
+        self.classes = stored.spec.classes
+        self.modalities = stored.spec.modalities
+        self._classifier = Classifier(stored.spec, stored.foundation)
 
-    def predict(self, samples: Samples) -> pd.DataFrame:
+    def predict(self, samples: Inputs) -> pd.DataFrame:
         """A row per input row: its columns, `prediction`, and `probability_<class>`.
 
         `samples` is a manifest, a DataFrame, or one or more dicts keyed by modality. The windows
@@ -45,7 +45,7 @@ class Model:
         if isinstance(samples, Mapping):
             samples = [samples]
         source = Path(samples).expanduser() if isinstance(samples, str | Path) else samples
-        sensors = self.stored.blueprint.sensors
+        sensors = self.stored.spec.sensors
         table, rows = read_unlabelled(source, {n: s.modality for n, s in sensors.items()})
         probabilities, usable = self.probabilities(
             extract_features(table, models_dir=self.models_dir)
@@ -69,7 +69,7 @@ class Model:
 
     def probabilities(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
         """Class probabilities per sample, and which samples have any modality."""
-        raw, present = side_by_side(features, self.stored.blueprint)
+        raw, present = side_by_side(features, self.stored.spec)
         probabilities = np.zeros((len(raw), len(self.classes)), np.float32)
         for first in range(0, len(raw), SAMPLES_AT_ONCE):
             rows = slice(first, first + SAMPLES_AT_ONCE)

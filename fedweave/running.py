@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedweave.local_completion import local_service
+from fedweave.completion.local_service import local_service
 from fedweave_core.errors import SettingsError
 from fedweave_core.experiment import DATA_SETTINGS, load_settings
 from fedweave_core.progress import show_log
@@ -74,7 +74,7 @@ def run_with_overrides(
 
 
 def _submit(settings: Settings, connection: str, out: Path | None, resume: bool) -> RunResult:
-    from fedweave.submit import submit
+    from fedweave.flower.submit import submit
 
     folder = submit(settings, connection, out=out, resume=resume)
     summary = folder / SUMMARY
@@ -86,7 +86,7 @@ def _submit(settings: Settings, connection: str, out: Path | None, resume: bool)
 def _run_here(settings: Settings, folder: Path, resume: bool) -> dict[str, Any]:
     from client_app.app import app
     from client_app.node import release
-    from fedweave.in_process import InProcessGrid
+    from fedweave.flower.in_process import InProcessGrid
     from server_app.app import conduct
 
     try:

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from fedweave_core.blueprint import Blueprint, Sensor
 from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.modality_sets import nearest_model
-from models.foundation import Foundation
+from fedweave_core.protocol.model_spec import ModelSpec, Sensor
+from models.linear_start import Foundation
 from models.network import compute_device, initial_network, unflatten
 
 
@@ -26,14 +26,14 @@ class Encoded:
     present: np.ndarray
 
 
-def side_by_side(features: Features, blueprint: Blueprint) -> tuple[np.ndarray, np.ndarray]:
-    """Features and presence in the blueprint's order. What `features` lacks is absent."""
+def side_by_side(features: Features, spec: ModelSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Features and presence in the model's order. What `features` lacks is absent."""
     samples = len(next(iter(features.present.values())))
-    raw = np.zeros((samples, blueprint.features), np.float32)
-    present = np.zeros((samples, len(blueprint.sensors)), bool)
-    for index, (name, columns) in enumerate(blueprint.columns.items()):
+    raw = np.zeros((samples, spec.features), np.float32)
+    present = np.zeros((samples, len(spec.sensors)), bool)
+    for index, (name, columns) in enumerate(spec.columns.items()):
         if name in features.present and features.present[name].any():
-            _check_extractor(name, features, blueprint.sensors[name])
+            _check_extractor(name, features, spec.sensors[name])
             raw[:, columns], present[:, index] = features.values[name], features.present[name]
     return raw, present
 
@@ -54,11 +54,11 @@ def _check_extractor(name: str, features: Features, sensor: Sensor) -> None:
 class Classifier:
     """The start plus the network. Validation, testing and prediction all go through here."""
 
-    def __init__(self, blueprint: Blueprint, foundation: Mapping[str, np.ndarray]) -> None:
-        self.blueprint = blueprint
+    def __init__(self, spec: ModelSpec, foundation: Mapping[str, np.ndarray]) -> None:
+        self.spec = spec
         self.device = compute_device()
-        self.foundation = Foundation(blueprint, foundation).to(self.device)
-        self.network = initial_network(blueprint, 0, residual=False).to(self.device).eval()
+        self.foundation = Foundation(spec, foundation).to(self.device)
+        self.network = initial_network(spec, 0, residual=False).to(self.device).eval()
 
     def tensor(self, array: np.ndarray) -> Tensor:
         # Arrays from the wire are read-only, which torch cannot express.
@@ -75,7 +75,7 @@ class Classifier:
         """Score each sample with the model nearest to its modalities, or to those in `keep`."""
         present = samples.present if keep is None else samples.present & keep
         mask, features = self.tensor(present), samples.features
-        if keep is not None and not self.blueprint.masking:
+        if keep is not None and not self.spec.masking:
             features = self.foundation.hide_absent(features, mask)
         logits = self.foundation.start_logits(samples.opinions, mask)
         for name, rows in self._route(list(models), present).items():
@@ -88,6 +88,6 @@ class Classifier:
             return {models[0]: slice(None)}
         codes = present @ (1 << np.arange(present.shape[1]))
         _, examples, inverse = np.unique(codes, return_index=True, return_inverse=True)
-        sets = [set(compress(self.blueprint.modalities, present[row])) for row in examples]
+        sets = [set(compress(self.spec.modalities, present[row])) for row in examples]
         nearest = np.array([models.index(nearest_model(s, models)) for s in sets], int)[inverse]
         return {models[i]: self.tensor(np.flatnonzero(nearest == i)) for i in np.unique(nearest)}

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from fedweave_core.blueprint import Blueprint
+from fedweave_core.protocol.model_spec import ModelSpec
 from models.heads import TokenShape, make_head
-from models.heads.layers import Linear
+from models.heads.layers import StackedLinear
 
 MIN_HIDDEN = 64
 PROJECTION_SCALE = 0.3  # training removes little of what the random start adds, so add little
@@ -18,14 +18,14 @@ PROJECTION_SCALE = 0.3  # training removes little of what the random start adds,
 class Fusion(nn.Module):
     """Everything after the projections: tokens, the head, and the MLP that classifies."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.shape = TokenShape(len(blueprint.sensors), blueprint.tokens, blueprint.width)
-        self.masking = blueprint.masking
-        self.head = make_head(blueprint.head, self.shape)
-        hidden = max(MIN_HIDDEN, min(2 * len(blueprint.classes), 512))
-        self.hidden = Linear(self.head.fused_width, hidden)
-        self.output = Linear(hidden, len(blueprint.classes))
+        self.shape = TokenShape(len(spec.sensors), spec.tokens, spec.width)
+        self.masking = spec.masking
+        self.head = make_head(spec.head, self.shape)
+        hidden = max(MIN_HIDDEN, min(2 * len(spec.classes), 512))
+        self.hidden = StackedLinear(self.head.fused_width, hidden)
+        self.output = StackedLinear(hidden, len(spec.classes))
 
     def forward(self, projected: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and the head's own loss, from samples by modalities by projected features."""
@@ -56,14 +56,13 @@ class Fusion(nn.Module):
 class Network(nn.Module):
     """A linear projection per modality, then `Fusion`."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.columns = blueprint.columns
+        self.columns = spec.columns
         self.projections = nn.ModuleList(
-            nn.Linear(sensor.features, blueprint.tokens * blueprint.width)
-            for sensor in blueprint.sensors.values()
+            nn.Linear(sensor.features, spec.tokens * spec.width) for sensor in spec.sensors.values()
         )
-        self.fusion = Fusion(blueprint)
+        self.fusion = Fusion(spec)
 
     def forward(self, features: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """`features` are scaled, side by side, and zero where a modality is absent."""
@@ -95,11 +94,11 @@ def unflatten(module: nn.Module, flat: Tensor) -> dict[str, Tensor]:
     }
 
 
-def initial_network(blueprint: Blueprint, seed: int, *, residual: bool) -> Network:
+def initial_network(spec: ModelSpec, seed: int, *, residual: bool) -> Network:
     """A seeded network. As a `residual` it outputs exactly zero."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        network = Network(blueprint)
+        network = Network(spec)
     for parameter in network.projections.parameters():
         parameter.data *= PROJECTION_SCALE
     if residual:

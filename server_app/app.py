@@ -13,11 +13,11 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedweave_core.errors import FedweaveError
 from fedweave_core.experiment import load_settings
-from fedweave_core.model_file import FORMAT_VERSION, MODEL_FILE, encode_stored
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log, show_log
 from fedweave_core.settings import Settings
-from server_app.fleet import Fleet
+from fedweave_core.stored.model_file import FORMAT_VERSION, MODEL_FILE, encode_stored
+from server_app.nodes.requests import Fleet
 from server_app.report import write_report
 from server_app.run_folder import DELIVERED, SUMMARY, RunFolder, claim, fresh_folder
 from server_app.scoring import describe, score_model

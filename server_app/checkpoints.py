@@ -6,16 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from fedweave_core.blueprint import Blueprint
 from fedweave_core.errors import RunError
 from fedweave_core.metrics import Score
-from fedweave_core.model_file import DamagedFileError, StoredModel, encode_stored, read_stored
-from fedweave_core.moments import Plan
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log
-from fedweave_core.wire import Packet, prefixed
+from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.protocol.moments import Plan
+from fedweave_core.protocol.packet import Packet, prefixed
+from fedweave_core.stored.model_file import (
+    DamagedFileError,
+    StoredModel,
+    encode_stored,
+    read_stored,
+)
 from server_app.selection import Candidate
-from server_app.statistics import Statistics
+from server_app.start.statistics import Statistics
 
 KEPT = 2
 
@@ -79,7 +84,7 @@ class Checkpoints:
         plans = [plan.model_dump(mode="json") for plan, _ in statistics.sums]
         vectors = {str(index): vector for index, (_, vector) in enumerate(statistics.sums)}
         header = {
-            "blueprint": statistics.blueprint.model_dump(mode="json"),
+            "blueprint": statistics.spec.model_dump(mode="json"),
             "plans": plans,
             "summed": sorted(statistics.summed),
         }
@@ -99,7 +104,7 @@ class Checkpoints:
         plans = [Plan.model_validate(plan) for plan in stored.header["plans"]]
         sums = [(plan, stored.arrays[str(index)]) for index, plan in enumerate(plans)]
         return Statistics(
-            Blueprint.model_validate(stored.header["blueprint"]), sums, set(stored.header["summed"])
+            ModelSpec.model_validate(stored.header["blueprint"]), sums, set(stored.header["summed"])
         )
 
     def _write(self, stem: str, content: Packet) -> Path:

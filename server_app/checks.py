@@ -5,9 +5,9 @@ from statistics import median_low
 
 import numpy as np
 
-from fedweave_core.blueprint import MAX_SAMPLES
 from fedweave_core.metrics import Score, mean_score, score
-from fedweave_core.wire import Packet
+from fedweave_core.protocol.model_spec import MAX_SAMPLES
+from fedweave_core.protocol.packet import Packet
 
 INFLUENCE_LIMIT = 2.0  # times the cohort's median, for both update length and sample count
 

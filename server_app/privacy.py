@@ -10,13 +10,13 @@ from typing import Any, Self
 import numpy as np
 from flwr.app import Array, ArrayRecord, Message, MessageType, MetricRecord, RecordDict
 
-from fedweave_core.blueprint import Blueprint
 from fedweave_core.errors import needs_extra
+from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.settings import Settings
 from server_app.checks import shortened
-from server_app.device_grid import SAMPLES, WEIGHTS
-from server_app.foundation import Parts, Start, agreed_scaling, start_arrays
-from strategies.closed_form import Linear
+from server_app.nodes.device_grid import SAMPLES, WEIGHTS
+from server_app.start.closed_form import Linear
+from server_app.start.scaling import Parts, Start, agreed_scaling, start_arrays
 
 STATISTICS_SHARE = 0.7  # of epsilon, which the statistics alone would spend
 TOTAL_NOISE = 0.01  # per weight over the whole run; sets the default clipping norm
@@ -87,14 +87,14 @@ class Budget:
 
 
 def private_foundation(
-    parts: Parts, blueprint: Blueprint, budget: Budget, *, closed_form: bool
+    parts: Parts, spec: ModelSpec, budget: Budget, *, closed_form: bool
 ) -> dict[str, np.ndarray]:
     """Centring and a nearest-class-mean start, from noisy sums. Validation data has no say.
 
     A device adds at most length 1 to each part's counts, and at most length 1 to its sums.
     """
     noise, rng = budget.statistics_noise * math.sqrt(2 * len(parts)), secret_generator()
-    scaling, singles = agreed_scaling([], blueprint), {}
+    scaling, singles = agreed_scaling([], spec), {}
     for part, moments in parts:
         counts = np.maximum(rng.normal(moments.counts, noise), max(noise, 1))
         sums = rng.normal(moments.sums, noise)
@@ -108,9 +108,9 @@ def private_foundation(
         offsets = sums / counts[:, None] - mean
         offset_noise = energy * (1 / counts**2 - 2 / (counts * counts.sum())) + mean_noise
         offsets *= np.maximum(1 - offset_noise / np.square(offsets).sum(1), 0)[:, None]
-        means = np.zeros((len(mean), len(blueprint.classes)))
+        means = np.zeros((len(mean), len(spec.classes)))
         means[:, part.classes] = offsets.T
         nearest_mean = Linear(means, -np.square(means).sum(0) / 2)
         singles[part.modalities[0]] = nearest_mean * (SHARPNESS / variance)
-    start = Start(scaling["mean"], np.zeros(len(blueprint.classes)), singles, {}, bounded=True)
-    return scaling | start_arrays(start if closed_form else None, blueprint)
+    start = Start(scaling["mean"], np.zeros(len(spec.classes)), singles, {}, bounded=True)
+    return scaling | start_arrays(start if closed_form else None, spec)

@@ -8,20 +8,20 @@ from typing import Any
 
 from flwr.app import Array, ConfigRecord
 
-from fedweave_core.blueprint import Blueprint
 from fedweave_core.errors import RunError
 from fedweave_core.modality_sets import SHARED
-from fedweave_core.model_file import StoredModel
 from fedweave_core.progress import log, progress
+from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.seeds import generator
+from fedweave_core.stored.model_file import StoredModel
 from models.network import initial_network
 from server_app.checkpoints import Progress
-from server_app.device_grid import WEIGHTS, DeviceGrid
-from server_app.fleet import Fleet
-from server_app.groundwork import Groundwork
+from server_app.nodes.device_grid import WEIGHTS, DeviceGrid
+from server_app.nodes.requests import Fleet
 from server_app.privacy import Budget
 from server_app.run_folder import RunFolder
 from server_app.selection import Candidate, better, overall
+from server_app.start.builder import Groundwork
 from server_app.strategy import cohort_size, make_strategy
 from strategies import FedCor
 from strategies.msa import SEPARATOR, join_models, split_models
@@ -41,18 +41,18 @@ class Rounds:
         saved = folder.checkpoints.load()
         self.groundwork = Groundwork(fleet, folder.checkpoints)
         earlier = saved.model if saved else self.groundwork.statistics
-        blueprint = fleet.assemble(earlier.blueprint if earlier else None)
+        spec = fleet.assemble(earlier.spec if earlier else None)
         self.grid = DeviceGrid(fleet)
         self.grid.update_roster()
-        layout = initial_network(blueprint, 0, residual=False).layout
+        layout = initial_network(spec, 0, residual=False).layout
         self.strategy = make_strategy(self.settings, layout, self.grid)
         log.info(
             "%d devices, %d classes, modalities: %s.",
             len(self.grid.available),
-            len(blueprint.classes),
-            ", ".join(blueprint.modalities),
+            len(spec.classes),
+            ", ".join(spec.modalities),
         )
-        self.state = self._resume(saved) if saved else self._begin(blueprint)
+        self.state = self._resume(saved) if saved else self._begin(spec)
         privacy = self.state.notes["privacy"]
         self.budget = Budget(**privacy) if privacy else None
         self._last_saved = time.monotonic()
@@ -80,14 +80,14 @@ class Rounds:
         assert self.state.best
         return self.state.best
 
-    def _begin(self, blueprint: Blueprint) -> Progress:
+    def _begin(self, spec: ModelSpec) -> Progress:
         budget, devices = None, len(self.grid.available)
         if self.settings.privacy_epsilon:
             budget = Budget.calibrate(self.settings, devices, cohort_size(self.settings, devices))
         foundation = self.groundwork.lay(budget)
         closed_form = bool(foundation["covered"].any())
-        network = initial_network(blueprint, self.settings.seed, residual=closed_form)
-        model = StoredModel(blueprint, foundation, {SHARED: network.flatten()})
+        network = initial_network(spec, self.settings.seed, residual=closed_form)
+        model = StoredModel(spec, foundation, {SHARED: network.flatten()})
         notes = {
             "start": "closed-form" if closed_form else "random",
             "data": self._data_digest(),

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from fedweave_core.blueprint import MAX_SAMPLES
 from fedweave_core.errors import RunError
 from fedweave_core.metrics import Score
 from fedweave_core.modality import set_name
-from fedweave_core.model_file import StoredModel
-from fedweave_core.wire import Packet
+from fedweave_core.protocol.model_spec import MAX_SAMPLES
+from fedweave_core.protocol.packet import Packet
+from fedweave_core.stored.model_file import StoredModel
 from server_app.checks import checked_array, pool_scores, read_scores
-from server_app.device_grid import DeviceGrid, device_id
+from server_app.nodes.device_grid import DeviceGrid, device_id
 
 METRICS = ("accuracy", "macro_f1")
 
 
 def score_model(model: StoredModel, grid: DeviceGrid) -> dict[str, Any]:
     """A simulated device is scored on all test samples, a real one on its own."""
-    fleet, names, classes = grid.fleet, model.blueprint.modalities, len(model.blueprint.classes)
+    fleet, names, classes = grid.fleet, model.spec.modalities, len(model.spec.classes)
     fleet.idle_nodes()
     fleet.wait_for_nodes()
     grid.update_roster()
@@ -57,7 +57,7 @@ def score_model(model: StoredModel, grid: DeviceGrid) -> dict[str, Any]:
             for name, score in by_set.items()
             if score.samples
         },
-        "classes": model.blueprint.classes,
+        "classes": model.spec.classes,
         "confusion": np.sum(confusions, axis=0).tolist() if confusions else None,
         "devices": [
             {**device.model_dump(exclude_none=True), **_numbers(by_device.get(key))}

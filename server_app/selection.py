@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from fedweave_core.metrics import Score, mean_score
-from fedweave_core.model_file import StoredModel
+from fedweave_core.stored.model_file import StoredModel
 from server_app.checks import capped
 
 # A score per real node, or one for a whole simulation.

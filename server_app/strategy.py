@@ -6,7 +6,7 @@ from typing import Any
 from flwr.serverapp.strategy import FedProx, Strategy
 
 from fedweave_core.settings import Settings
-from server_app.device_grid import DeviceGrid
+from server_app.nodes.device_grid import DeviceGrid
 from strategies import MSA, AutoFedStyle, FedCor, FedMAC, FedRS, ResumableFedAvgM
 
 DEFAULT_PARTICIPATION = 0.1

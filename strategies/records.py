@@ -11,7 +11,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message
 from flwr.common import log
 
-from fedweave_core.blueprint import MAX_SAMPLES
+from fedweave_core.protocol.model_spec import MAX_SAMPLES
 
 State = dict[str, np.ndarray]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import fedweave  # first, as it switches Flower's telemetry off
-from tests.training.toy import MODALITIES, write_manifest
+from tests.toy import MODALITIES, write_manifest
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,9 +45,9 @@ def train(manifest, tmp_path):
 @pytest.fixture
 def impatient(monkeypatch):
     """A server that waits for moments where it would wait for seconds."""
-    monkeypatch.setattr("server_app.fleet.GRACE_SECONDS", 0.1)
-    monkeypatch.setattr("server_app.fleet.ROLL_CALL_SECONDS", 0)
-    monkeypatch.setattr("server_app.roster.RETRY_SECONDS", 0)
+    monkeypatch.setattr("server_app.nodes.requests.GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("server_app.nodes.requests.ROLL_CALL_SECONDS", 0)
+    monkeypatch.setattr("server_app.nodes.roster.RETRY_SECONDS", 0)
 
 
 @pytest.fixture

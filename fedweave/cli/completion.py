@@ -76,7 +76,7 @@ def fit(
     assignments: Assignments = None,
 ) -> None:
     """Fit a feature-diffusion model for the experiment's extractors."""
-    from fedweave import completion_pairs
+    from fedweave.completion import pairs as completion_pairs
     from fedweave_core.experiment import load_settings, parse_assignments
 
     if pairs and prompts:
@@ -120,7 +120,7 @@ def caption(
     assignments: Assignments = None,
 ) -> None:
     """Caption the experiment's images with a GIT model."""
-    from fedweave.captions import write_captions
+    from fedweave.completion.captions import write_captions
     from fedweave_core.experiment import load_settings, parse_assignments
 
     settings = load_settings(experiment, parse_assignments(assignments or []))

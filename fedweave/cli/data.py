@@ -31,7 +31,7 @@ def extract(
     experiment: Experiment = None, assignments: Assignments = None, models_dir: ModelsDir = None
 ) -> None:
     """Fill the feature cache ahead of time."""
-    from client_app.extraction import extract_features
+    from client_app.data.extraction import extract_features
     from fedweave_core.experiment import load_settings, parse_assignments
     from fedweave_core.paths import cache_dir
     from fedweave_core.readers import read_samples

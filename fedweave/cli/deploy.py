@@ -37,8 +37,8 @@ def init(
     completion_port: Annotated[int, typer.Option(help="The completion service's port.")] = 8444,
 ) -> None:
     """Make the server's certificates, proxy configuration and services."""
-    from fedweave.fleet.record import Fleet
-    from fedweave.fleet.server import create_fleet
+    from fedweave.deployment.record import FleetRecord
+    from fedweave.deployment.server import create_fleet
 
     if completion_model and Path(completion_model).exists():
         completion_model = str(Path(completion_model).resolve())
@@ -52,7 +52,7 @@ def init(
         "user": getpass.getuser(),
         "completion": completion if completion_model else None,
     }
-    create_fleet(folder, Fleet.parse(values))
+    create_fleet(folder, FleetRecord.parse(values))
     print(f"Made {folder}. Add each device with `fedweave deploy add-node`, then start the server:")
     print(f"  {_installer(folder)}")
 
@@ -78,11 +78,11 @@ def add_node(
     port: Annotated[int, typer.Option(help="The node's own port, on loopback.")] = 9094,
 ) -> None:
     """Make a device's key and bundle, and let it join."""
-    from fedweave.fleet.devices import Device, add_device
+    from fedweave.deployment.devices import NewDevice, add_device
 
     place = {"home": home, "venv": venv, "user": user, "port": port}
     device = {"name": name, "data": data, "modalities": modality or [], "weights": weights}
-    bundle = add_device(folder, Device.parse(device | place))
+    bundle = add_device(folder, NewDevice.parse(device | place))
     print(f"Made {bundle}. It holds a private key. Copy it to the device, and there run:")
     print(f"  sudo {name}/install.sh")
     _tell_link(folder)
@@ -91,7 +91,7 @@ def add_node(
 @deploy.command()
 def remove_node(name: DeviceName, folder: FleetDir = _FLEET) -> None:
     """Revoke a device's key and its completion token."""
-    from fedweave.fleet.devices import remove_device
+    from fedweave.deployment.devices import remove_device
 
     remove_device(folder, name)
     print(f"Removed {name}.")
@@ -104,7 +104,7 @@ def renew(
     host: Annotated[list[str] | None, typer.Option(help="Also cover this name or address.")] = None,
 ) -> None:
     """Issue a new server certificate. Devices need no change."""
-    from fedweave.fleet import server
+    from fedweave.deployment import server
 
     server.renew(folder, host or [])
     print(f"Renewed. Restart the services to use it; a run resumes:\n  {_installer(folder)}")
@@ -113,7 +113,7 @@ def renew(
 @deploy.command()
 def status(folder: FleetDir = _FLEET) -> None:
     """Show the run and each device. Fails if the link is down."""
-    from fedweave.fleet.status import describe
+    from fedweave.deployment.status import describe
 
     for line in describe(folder):
         print(line)
@@ -122,7 +122,7 @@ def status(folder: FleetDir = _FLEET) -> None:
 @deploy.command()
 def supervise(folder: FleetDir = _FLEET) -> None:
     """Keep the run going until every device has the model. The run service calls this."""
-    from fedweave.fleet import supervisor
+    from fedweave.deployment import supervisor
 
     supervisor.supervise(folder.resolve())
 
@@ -137,7 +137,7 @@ def doctor(
     ] = Path(),
 ) -> None:
     """Check this machine, and name the remedy for each fault."""
-    from fedweave.fleet.doctor import examine
+    from fedweave.deployment.doctor import examine
 
     healthy = True
     for finding in examine(place):
@@ -152,8 +152,8 @@ def _installer(folder: Path) -> str:
 
 
 def _tell_link(folder: Path) -> None:
-    from fedweave.fleet.devices import fleet_link, sync_registrations
-    from fedweave.fleet.record import read_fleet
+    from fedweave.deployment.devices import fleet_link, sync_registrations
+    from fedweave.deployment.record import read_fleet
 
     try:
         with fleet_link(folder, read_fleet(folder)) as link:

@@ -34,6 +34,6 @@ def export(
     ] = None,
 ) -> None:
     """Write the model as ONNX, after checking it against torch."""
-    from fedweave.onnx_export import export
+    from fedweave.exporting import export
 
     typer.echo(export(run_dir, out))

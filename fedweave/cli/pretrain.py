@@ -36,9 +36,9 @@ def pretrain(
     import numpy as np
 
     from fedweave_core.modality import Modality
-    from fedweave_core.readers.columns import ColumnReader
-    from fedweave_core.readers.sheet import Sheet
-    from fedweave_core.readers.signals import Track
+    from fedweave_core.readers.manifest.columns import ColumnReader
+    from fedweave_core.readers.manifest.sheet import Sheet
+    from fedweave_core.readers.signals.recording import Track
     from fedweave_core.samples import Unreadable
     from models.extractors import forecaster
 

@@ -16,11 +16,11 @@ from pydantic import Field, field_validator
 
 from fedweave_core.errors import FedweaveError, SettingsError
 from fedweave_core.experiment import load_settings, read_yaml
-from fedweave_core.partition import partition
 from fedweave_core.plugins import load_plugin
 from fedweave_core.readers import read_samples
 from fedweave_core.schema import Int, Schema, setting_name
 from fedweave_core.settings import Settings
+from fedweave_core.simulation.partition import partition
 
 MAX_RUNS = 10_000
 _DATA_SETTINGS = {"data", "dataset", "dataset_options", "modalities", "classes"}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fedweave_core.errors import DataError, SettingsError, suggest
 from fedweave_core.modality import Modality, with_sound
 from fedweave_core.plugins import load_plugin
-from fedweave_core.readers.splits import with_validation
+from fedweave_core.readers.splits.by_hash import with_validation
 from fedweave_core.samples import SampleTable
 from fedweave_core.settings import Settings
 
@@ -37,7 +37,7 @@ def read_samples(settings: Settings, *, own_device: bool = False) -> SampleTable
     """
     is_manifest = settings.dataset in (None, "manifest")
     if is_manifest or (own_device and settings.data and settings.data.suffix.lower() == ".csv"):
-        from fedweave_core.readers.manifest import read_manifest
+        from fedweave_core.readers.manifest.reader import read_manifest
 
         return read_manifest(settings, own_device=own_device)
 
@@ -50,7 +50,7 @@ def read_unlabelled(
     source: "Path | pd.DataFrame | Sequence[Mapping[str, Any]]", modalities: dict[str, Modality]
 ) -> "tuple[SampleTable, pd.DataFrame]":
     """Samples to predict, from any subset of `modalities`, and the input rows as text."""
-    from fedweave_core.readers.manifest import read_for_prediction
+    from fedweave_core.readers.manifest.reader import read_for_prediction
 
     return read_for_prediction(source, modalities)
 

@@ -32,8 +32,8 @@ class Head(nn.Module):
     branching on data, draws no random numbers and updates no buffers.
     """
 
-    # True if all weights are used through `layers.Linear` or `layers.per_sample`. The devices'
-    # batches are then joined into one, which saves vmap's overhead.
+    # True if all weights are used through `layers.StackedLinear` or `layers.per_sample`. The
+    # devices' batches are then joined into one, which saves vmap's overhead.
     stacks_itself = False
 
     def __init__(self, shape: TokenShape) -> None:

@@ -4,7 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from models.heads import Head, TokenShape
-from models.heads.layers import Linear, masked_softmax, mean_over_modalities, per_sample, shares
+from models.heads.layers import (
+    StackedLinear,
+    masked_softmax,
+    mean_over_modalities,
+    per_sample,
+    shares,
+)
 
 
 class Concat(Head):
@@ -28,7 +34,9 @@ class AttentionPooling(Head):
     def __init__(self, shape: TokenShape) -> None:
         super().__init__(shape)
         self.scores = nn.Sequential(
-            Linear(shape.width, shape.width), nn.Tanh(), Linear(shape.width, 1, bias=False)
+            StackedLinear(shape.width, shape.width),
+            nn.Tanh(),
+            StackedLinear(shape.width, 1, bias=False),
         )
 
     def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, None]:
@@ -43,7 +51,7 @@ class Gated(Head):
 
     def __init__(self, shape: TokenShape) -> None:
         super().__init__(shape)
-        self.gates = Linear(shape.modalities * self.fused_width, shape.modalities)
+        self.gates = StackedLinear(shape.modalities * self.fused_width, shape.modalities)
 
     def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, None]:
         gates = 2 * self.gates(tokens.flatten(1)).sigmoid()
@@ -57,9 +65,9 @@ class AutoencoderFill(Head):
 
     def __init__(self, shape: TokenShape) -> None:
         super().__init__(shape)
-        self.encoder = Linear(self.fused_width, shape.width)
+        self.encoder = StackedLinear(self.fused_width, shape.width)
         self.targets = nn.Parameter(torch.zeros(shape.modalities, shape.width))
-        self.decoder = Linear(shape.width, self.fused_width)
+        self.decoder = StackedLinear(shape.width, self.fused_width)
         self.fused_width *= shape.modalities
 
     def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from models.heads import Head, TokenShape
-from models.heads.layers import Linear, attend, mean_over_modalities, per_token, shares
+from models.heads.layers import StackedLinear, attend, mean_over_modalities, per_token, shares
 
 
 class FSM(Head):
@@ -14,9 +14,9 @@ class FSM(Head):
     def __init__(self, shape: TokenShape) -> None:
         super().__init__(shape)
         # One layer gives the pooled path's input and the queries, keys and values.
-        self.inputs = Linear(shape.width, 4 * shape.width)
-        self.pooled_output = Linear(shape.width, shape.width)
-        self.attention_output = Linear(shape.width, shape.width, bias=False)
+        self.inputs = StackedLinear(shape.width, 4 * shape.width)
+        self.pooled_output = StackedLinear(shape.width, shape.width)
+        self.attention_output = StackedLinear(shape.width, shape.width, bias=False)
 
     def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, None]:
         mask = per_token(present, tokens)

@@ -4,7 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from models.heads import Head, TokenShape
-from models.heads.layers import Linear, attend, mean_over_modalities, per_sample, per_token, shares
+from models.heads.layers import (
+    StackedLinear,
+    attend,
+    mean_over_modalities,
+    per_sample,
+    per_token,
+    shares,
+)
 
 L1_WEIGHT = 0.3
 L2_WEIGHT = 0.5
@@ -26,9 +33,9 @@ class Hypergraph(Head):
         super().__init__(shape)
         nodes = shape.modalities * shape.tokens
         self.coefficients = nn.Parameter(torch.full((nodes, nodes), 1 / nodes))
-        self.queries = Linear(shape.width, shape.width)
-        self.keys_and_values = Linear(shape.width, 2 * shape.width)
-        self.output = Linear(shape.width, shape.width, bias=False)
+        self.queries = StackedLinear(shape.width, shape.width)
+        self.keys_and_values = StackedLinear(shape.width, 2 * shape.width)
+        self.output = StackedLinear(shape.width, shape.width, bias=False)
 
     def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         nodes, mask = tokens.flatten(1, 2), per_token(present, tokens)

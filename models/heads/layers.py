@@ -6,7 +6,7 @@ from torch import Tensor, nn
 ATTENTION_HEADS = 4
 
 
-class Linear(nn.Linear):
+class StackedLinear(nn.Linear):
     """Given a stack of weights, applies each to its own run of the samples."""
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedweave_core.errors import RunError
 from fedweave_core.modality import set_name
-from fedweave_core.model_file import FORMAT_VERSION
+from fedweave_core.stored.model_file import FORMAT_VERSION
 from server_app.report.charts import heatmap, line_chart
 from server_app.report.files import curve, read_metrics, read_versioned
 from server_app.report.page import write_page

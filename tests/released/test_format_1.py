@@ -14,12 +14,12 @@ from typer.testing import CliRunner
 
 import fedweave
 from fedweave.cli import app
-from fedweave.fleet.keys import create_authority
-from fedweave.fleet.record import read_fleet
-from fedweave.fleet.supervisor import plan_job
-from fedweave.tether import free_port
-from fedweave_core.model_file import read_stored
-from tests.training.toy import RealFleet, metrics
+from fedweave.deployment.keys import create_authority
+from fedweave.deployment.record import read_fleet
+from fedweave.deployment.supervisor import plan_run
+from fedweave.flower.process_guard import free_port
+from fedweave_core.stored.model_file import read_stored
+from tests.toy import RealFleet, metrics
 
 STORED = Path(__file__).with_name("format-1")
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -76,7 +76,7 @@ def test_a_run_in_mid_run_resumes(home):
 
 
 def test_a_fleets_run_resumes_without_summing_anyone_again(home, impatient):
-    job = plan_job(home / "fleet")
+    job = plan_run(home / "fleet")
     assert job.out.name == "wearables-9f9ded8c"
     statistics = job.out / "checkpoints/statistics.safetensors"
     before = read_stored(statistics).arrays

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from flwr.app import ArrayRecord
 
-from fedweave_core.blueprint import Blueprint
+from fedweave_core.protocol.model_spec import ModelSpec
 from models.network import Network
 
 
 def make_network(folder: str, weights: ArrayRecord | None = None) -> Network:
-    network = Network(Blueprint.model_validate_json(Path(folder, "blueprint.json").read_bytes()))
+    network = Network(ModelSpec.model_validate_json(Path(folder, "blueprint.json").read_bytes()))
     if weights:
         network.load_state_dict(weights.to_torch_state_dict())
     return network

@@ -10,10 +10,10 @@ from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.schema import Schema
 from fedweave_core.settings import Settings
 
-Options = TypeVar("Options", bound=Schema)
+OptionsT = TypeVar("OptionsT", bound=Schema)
 
 
-def parse_options(settings: Settings, schema: type[Options]) -> Options:
+def parse_options(settings: Settings, schema: type[OptionsT]) -> OptionsT:
     """The data set's `dataset-options`."""
     return schema.parse(settings.dataset_options, f"dataset-options of {settings.dataset}")
 

@@ -14,14 +14,14 @@ HOME_PAGE = "https://crisisnlp.qcri.org/crisismmd"
 LISTS: dict[Split, str] = {"train": "train", "val": "dev", "test": "test"}
 
 
-class Options(Schema):
+class CrisisMmdOptions(Schema):
     label: Literal["image", "text"] = "image"  # which half of the tweet the label describes
     agreed: bool = False  # the authors' five-class subset, where both labels agree
 
 
 def read(settings: Settings) -> SampleTable:
     """The official splits. Text alone needs no `data_image` folder."""
-    options = parse_options(settings, Options)
+    options = parse_options(settings, CrisisMmdOptions)
     prefix = "task_humanitarian_text_img_" + ("agreed_lab_" if options.agreed else "")
     folder = find(settings, f"{prefix}train.tsv", HOME_PAGE).parent
     rows: list[dict[str, str]] = []

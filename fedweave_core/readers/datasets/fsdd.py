@@ -12,7 +12,7 @@ from fedweave_core.settings import Settings
 HOME_PAGE = "https://github.com/Jakobovski/free-spoken-digit-dataset"
 
 
-class Options(Schema):
+class FsddOptions(Schema):
     split: Literal["speaker", "official"] = "speaker"
     # The last two in the alphabet. A new voice validates, because a new voice is the test.
     test_speaker: str = "yweweler"
@@ -21,7 +21,7 @@ class Options(Schema):
 
 def read(settings: Settings) -> SampleTable:
     """An unseen speaker each for validation and test, or the official split by take."""
-    options = parse_options(settings, Options)
+    options = parse_options(settings, FsddOptions)
     folder = find(settings, "[0-9]_*_*.wav", HOME_PAGE).parent
     paths = sorted(folder.glob("[0-9]_*_*.wav"))
     digits = [path.name[0] for path in paths]

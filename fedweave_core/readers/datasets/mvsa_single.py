@@ -4,7 +4,7 @@ import re
 
 from fedweave_core.modality import Modality
 from fedweave_core.readers.datasets.common import find, lines, official, refuse_options
-from fedweave_core.readers.splits import split_by_hash
+from fedweave_core.readers.splits.by_hash import split_by_hash
 from fedweave_core.samples import Cell, MediaFile, SampleTable
 from fedweave_core.settings import Settings
 

@@ -7,7 +7,7 @@ from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
 from fedweave_core.progress import log
 from fedweave_core.readers.datasets.common import find, lines, official, parse_options
-from fedweave_core.readers.splits import TEST_SHARE, carve
+from fedweave_core.readers.splits.by_hash import TEST_SHARE, carve
 from fedweave_core.samples import Cell, MediaFile, SampleTable, Split
 from fedweave_core.schema import Schema
 from fedweave_core.settings import Settings
@@ -16,14 +16,14 @@ HOME_PAGE = "https://www.robots.ox.ac.uk/~vgg/data/pets/"
 LISTS: dict[Split, str] = {"train": "trainval.txt", "test": "test.txt"}
 
 
-class Options(Schema):
+class OxfordPetOptions(Schema):
     split: Literal["official", "80-20"] = "official"
     captions: Path | None = None  # a CSV with the columns `image` and `caption`
 
 
 def read(settings: Settings) -> SampleTable:
     """The listed images that are present, with captions as `text` if a file gives them."""
-    options = parse_options(settings, Options)
+    options = parse_options(settings, OxfordPetOptions)
     annotations = find(settings, "annotations/trainval.txt", HOME_PAGE).parent
     folder = find(settings, "images/*.jpg", HOME_PAGE).parent
     listed: dict[str, Split] = {}
@@ -48,7 +48,7 @@ def read(settings: Settings) -> SampleTable:
 
 
 def _captions(path: Path, stems: list[str]) -> list[Cell]:
-    from fedweave_core.readers.sheet import read_sheet
+    from fedweave_core.readers.manifest.sheet import read_sheet
 
     sheet = read_sheet(path, ["image", "caption"])
     images, texts = sheet.require("image"), sheet.require("caption")

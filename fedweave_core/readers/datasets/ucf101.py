@@ -9,7 +9,7 @@ from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
 from fedweave_core.progress import log
 from fedweave_core.readers.datasets.common import find, lines, official, parse_options
-from fedweave_core.readers.splits import split_by_hash
+from fedweave_core.readers.splits.by_hash import split_by_hash
 from fedweave_core.samples import MediaFile, SampleTable, Split
 from fedweave_core.schema import Int, Schema
 from fedweave_core.settings import Settings
@@ -17,14 +17,14 @@ from fedweave_core.settings import Settings
 HOME_PAGE = "https://www.crcv.ucf.edu/data/UCF101.php"
 
 
-class Options(Schema):
+class Ucf101Options(Schema):
     fold: Int = Field(1, ge=1, le=3)
     split: Literal["official", "clips"] = "official"  # `clips` tries out a small partial copy
 
 
 def read(settings: Settings) -> SampleTable:
     """The listed clips that are present. Clips cut from one video form a group."""
-    options = parse_options(settings, Options)
+    options = parse_options(settings, Ucf101Options)
     lists = find(settings, "classInd.txt", HOME_PAGE).parent
     # The lists and the folders disagree on case, as in HandStandPushups.
     folder = find(settings, "v_*_g*.avi", HOME_PAGE).parent

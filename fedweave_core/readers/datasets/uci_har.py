@@ -16,7 +16,7 @@ from fedweave_core.modality import Modality
 from fedweave_core.paths import cache_dir, write_atomically
 from fedweave_core.readers.datasets.common import official, parse_options
 from fedweave_core.readers.datasets.download import download_zip
-from fedweave_core.readers.splits import stable_hash
+from fedweave_core.readers.splits.by_hash import stable_hash
 from fedweave_core.samples import Cell, SampleTable, Split
 from fedweave_core.schema import Schema
 from fedweave_core.settings import Settings
@@ -31,13 +31,13 @@ VALIDATION_SHARE = 0.2
 CACHE_VERSION = 1
 
 
-class Options(Schema):
+class UciHarOptions(Schema):
     matched: bool = False  # FedMultimodal's inputs: no gravity, and each window z-scored
 
 
 def read(settings: Settings) -> SampleTable:
     """The official windows and test subjects. Each training subject is a device."""
-    options = parse_options(settings, Options)
+    options = parse_options(settings, UciHarOptions)
     arrays = _cached_arrays(settings.data or download_zip(URL, "uci-har.zip", ZIP_BYTES))
     signals = SIGNALS | ({"acc": "body_acc"} if options.matched else {})
     cells: dict[str, list[Cell]] = {}

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from fedweave_core.modality import Modality
 from fedweave_core.readers.datasets.common import find, lines, official, parse_options
-from fedweave_core.readers.splits import split_in_proportion
+from fedweave_core.readers.splits.by_hash import split_in_proportion
 from fedweave_core.samples import Cell, MediaFile, SampleTable, Split
 from fedweave_core.schema import Int, Schema
 from fedweave_core.settings import Settings
@@ -23,13 +23,13 @@ WINDOW_MS = (np.arange(RATE) - RATE // 2) * 1000 / RATE  # one second, centred o
 FRAME_MS = 1000 / 30
 
 
-class Options(Schema):
+class UrFallOptions(Schema):
     every: Int = Field(1, ge=1)  # keep the frames whose number is a multiple of this
 
 
 def read(settings: Settings) -> SampleTable:
     """A sample per labelled frame of camera 0 that has a picture, split by sequence."""
-    options = parse_options(settings, Options)
+    options = parse_options(settings, UrFallOptions)
     folder = find(settings, "urfall-cam0-falls.csv", HOME_PAGE).parent
     cells: dict[str, list[Cell]] = {"rgb": [], "depth": [], "acc": []}
     labels, groups = [], []

@@ -1,0 +1,1 @@
+"""Fill in a node's missing images, with the completion service."""

@@ -1,0 +1,1 @@
+"""From a node's files to the arrays that it learns from."""

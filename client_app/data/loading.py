@@ -1,0 +1,41 @@
+"""Read and extract in the background, so that a node can always answer in time."""
+
+import threading
+from concurrent.futures import Future, wait
+from contextlib import nullcontext
+
+from client_app.data.local_data import Holdings, gather
+from fedweave_core.node_config import NodeConfig
+from fedweave_core.protocol.model_spec import Declaration
+from fedweave_core.settings import Settings
+
+_ONE_AT_A_TIME = threading.Lock()  # simulated nodes can share a process
+
+
+class Preparation:
+    """One pass over a node's data."""
+
+    def __init__(self, settings: Settings, node: NodeConfig) -> None:
+        self.manifest_stamp = manifest_stamp(node)
+        self.announced: Declaration | None = None
+        self.future: Future[Holdings] = Future()
+        # A daemon thread, unlike an executor's, lets Ctrl-C end the process at once.
+        threading.Thread(target=self._run, args=(settings, node), daemon=True).start()
+
+    def finished_within(self, seconds: float | None) -> bool:
+        return bool(wait([self.future], seconds).done)
+
+    def _run(self, settings: Settings, node: NodeConfig) -> None:
+        try:
+            with nullcontext() if node.data else _ONE_AT_A_TIME:
+                self.future.set_result(gather(settings, node, self._announce))
+        except BaseException as error:
+            self.future.set_exception(error)
+
+    def _announce(self, declaration: Declaration) -> None:
+        self.announced = declaration
+
+
+def manifest_stamp(node: NodeConfig) -> int | None:
+    """Changes when a real device's manifest does."""
+    return node.data.stat().st_mtime_ns if node.data and node.data.exists() else None

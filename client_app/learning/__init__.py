@@ -1,0 +1,1 @@
+"""What a node computes from its arrays: sums, updates and scores."""

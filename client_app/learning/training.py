@@ -1,0 +1,139 @@
+"""Local training. The sampled devices of a node train as one stack of models."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from client_app.learning.batches import Batches, line_up
+from client_app.learning.losses import cross_entropy, restriction, skew_offsets
+from fedweave_core.settings import Settings
+from models.classifier import Classifier, Encoded
+from models.network import unflatten
+
+MAX_GRADIENT_NORM = 1.0
+STACK_SIZE = 32  # larger stacks fall out of the CPU's cache
+
+
+@dataclass(frozen=True)
+class Job:
+    """One device's work in a round."""
+
+    device: str
+    rows: np.ndarray
+    model: str
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Runs SGD on a node's training samples."""
+
+    classifier: Classifier
+    samples: Encoded
+    labels: np.ndarray
+    trust: np.ndarray
+    settings: Settings
+
+    def train(
+        self,
+        jobs: Sequence[Job],
+        models: Mapping[str, np.ndarray],
+        number: int,
+        config: Mapping[str, float],
+    ) -> tuple[list[Job], np.ndarray, np.ndarray]:
+        """The jobs in the order trained, with a row of new weights and a mean loss for each."""
+        ordered = sorted(jobs, key=lambda job: -len(job.rows))
+        weights = self.classifier.tensor(np.stack([models[job.model] for job in ordered]))
+        losses = []
+        for first in range(0, len(ordered), STACK_SIZE):
+            stack = slice(first, first + STACK_SIZE)
+            devices = [(job.device, job.rows) for job in ordered[stack]]
+            batches = line_up(devices, self.trust, number, self.settings)
+            losses.append(self._descend(weights[stack], ordered[stack], batches, models, config))
+        return ordered, weights.cpu().numpy(), np.concatenate(losses)
+
+    def _descend(
+        self,
+        weights: Tensor,
+        jobs: Sequence[Job],
+        batches: Batches,
+        models: Mapping[str, np.ndarray],
+        config: Mapping[str, float],
+    ) -> np.ndarray:
+        """Take every step of a stack, changing `weights` in place."""
+        network, tensor = self.classifier.network, self.classifier.tensor
+        rate, pull = self.settings.learning_rate, config.get("proximal-mu", 0.0)
+        anchor = weights.clone() if pull else weights
+        projections = []
+        for name, projection in zip(network.layout, network.projections, strict=True):
+            matrix, bias = unflatten(projection, weights[:, network.layout[name]]).values()
+            projections.append((matrix, bias, network.columns[name]))
+        fusion = weights[:, max(own.stop for own in network.layout.values()) :]
+
+        inputs = (tensor(batches.rows), tensor(batches.present), tensor(batches.shares))
+        objective = self._objective(jobs, batches, models, config.get("fedrs-factor", 1.0))
+        losses = []
+        for rows, present, shares, factors, offsets, targets in zip(
+            *(part.split(batches.active) for part in (*inputs, *objective)), strict=True
+        ):
+            active = len(rows)
+            features = self.samples.features.index_select(0, rows.flatten())
+            if not network.fusion.masking:
+                features = self.classifier.foundation.hide_absent(features, present.flatten(0, 1))
+            features = features.unflatten(0, rows.shape)
+            projected = torch.stack(
+                [
+                    torch.baddbmm(bias[:active, None], features[..., columns], matrix[:active].mT)
+                    for matrix, bias, columns in projections
+                ],
+                2,
+            ).requires_grad_()
+            trained = fusion[:active].detach().requires_grad_()
+            logits, head_loss = network.fusion.stacked(trained, projected, present)
+            loss = (cross_entropy(offsets.addcmul(logits, factors), targets) + head_loss) * shares
+            by_fusion, by_projected = torch.autograd.grad(loss.sum(), (trained, projected))
+            losses.append(loss.detach().sum(1))
+
+            norms = torch.hypot(by_fusion.norm(dim=1), by_projected.flatten(1).norm(dim=1))
+            step = -rate * (MAX_GRADIENT_NORM / norms).clamp(max=1)
+            if pull:
+                weights[:active].lerp_(anchor[:active], min(rate * pull, 1.0))
+            fusion[:active].addcmul_(by_fusion, step[:, None])
+            # The projections hold most weights. Stepping them in place never stores a gradient.
+            changes = (by_projected * step[:, None, None, None]).unbind(2)
+            for (matrix, bias, columns), change in zip(projections, changes, strict=True):
+                matrix[:active].baddbmm_(change.mT, features[..., columns])
+                bias[:active] += change.sum(1)
+        totals = np.bincount(batches.devices, torch.cat(losses).cpu().numpy())
+        return totals / np.bincount(batches.devices)
+
+    def _objective(
+        self, jobs: Sequence[Job], batches: Batches, models: Mapping[str, np.ndarray], fedrs: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Per batch: factors and offsets for the network's logits, and the targets."""
+        foundation, tensor = self.classifier.foundation, self.classifier.tensor
+        prior = foundation.get_buffer("prior").cpu().numpy()
+        counts = np.stack([np.bincount(self.labels[j.rows], minlength=len(prior)) for j in jobs])
+        factors, skew = (
+            tensor(values[batches.devices, None].astype(np.float32))
+            for values in (
+                restriction(counts, fedrs),
+                skew_offsets(counts, prior, self.settings.logit_adjustment),
+            )
+        )
+        rows = batches.rows.ravel()
+        opinions = self.samples.opinions[tensor(rows)]
+        start = foundation.start_logits(opinions, tensor(batches.present).flatten(0, 1))
+        start = start.unflatten(0, batches.rows.shape)
+        targets = torch.zeros_like(start).scatter_(
+            -1, tensor(self.labels[batches.rows])[..., None], 1.0
+        )
+        if self.settings.distillation:
+            # The round's model, given all of a sample's modalities, teaches its poorer views.
+            whole = Encoded(self.samples.features[tensor(rows)], opinions, self.trust[rows] > 0)
+            taught = (self.classifier.logits(models, whole).view_as(start) + skew).softmax(-1)
+            poorer = (batches.present != whole.present.reshape(batches.present.shape)).any(-1)
+            targets = targets.lerp(taught, self.settings.distillation * tensor(poorer)[..., None])
+        return factors, start * factors + skew, targets

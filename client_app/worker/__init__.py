@@ -1,0 +1,1 @@
+"""The process that keeps a real device's data warm between Flower's messages."""

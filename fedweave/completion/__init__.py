@@ -1,0 +1,1 @@
+"""The operator's side of completion: captions, pairs and a local service."""

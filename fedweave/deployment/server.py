@@ -1,0 +1,69 @@
+"""Set up the server's folder, and keep its certificate and services current."""
+
+import shutil
+import sysconfig
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from fedweave.deployment.keys import certify_server, create_authority
+from fedweave.deployment.record import FleetError, FleetRecord, locked_fleet, write_fleet
+from fedweave.deployment.templates import flower_environment, render
+from fedweave_core.experiment import load_settings
+
+
+def create_fleet(folder: Path, fleet: FleetRecord) -> None:
+    """Make a fleet folder with new keys."""
+    load_settings(fleet.experiment)
+    with new_folder(folder) as draft:
+        create_authority(draft)
+        _write_server_files(draft, folder.resolve(), fleet)
+
+
+def renew(folder: Path, hosts: Sequence[str] = ()) -> None:
+    """Issue a new certificate and write the services again. New bundles dial `hosts[0]`."""
+    with locked_fleet(folder) as fleet:
+        fleet = fleet.changed(hosts=list(dict.fromkeys([*hosts, *fleet.hosts])))
+        _write_server_files(folder, folder.resolve(), fleet)
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """An owner-only draft that becomes `folder` once it is complete."""
+    if folder.exists() and any(folder.iterdir()):
+        raise FleetError(
+            f"{folder} is not empty, and keys are never overwritten. "
+            "Move it away, or choose another name."
+        )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder.resolve().parent))
+    try:
+        yield draft
+        draft.rename(folder.resolve())
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def find_nginx() -> str | None:
+    """Debian keeps nginx off an ordinary user's PATH."""
+    return shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+
+
+def _write_server_files(target: Path, home: Path, fleet: FleetRecord) -> None:
+    scripts = Path(sysconfig.get_path("scripts"))
+    values = {
+        "fleet": fleet,
+        "home": home,
+        "user": fleet.user,
+        "scripts": scripts,
+        "nginx": find_nginx() or "/usr/sbin/nginx",
+        "environment": flower_environment(home, scripts),
+    }
+    for service in ("link", "proxy", "run", *(["completion"] if fleet.completion else [])):
+        render(f"server/fedweave-{service}.service", target / "units", **values)
+    render("server/nginx.conf", target, **values)
+    render("server/install.sh", target, **values)
+    render("server/config.toml", target / "flwr", **values)
+    certify_server(target, fleet.hosts)
+    write_fleet(target, fleet)

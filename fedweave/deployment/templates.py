@@ -1,0 +1,57 @@
+"""Fill in the templates under deploy/, so that what users typed stays text."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fedweave.deployment.record import FleetError
+from fedweave_core.paths import write_atomically
+from fedweave_core.quiet import QUIET_ENVIRONMENT
+
+
+def render(template: str, target: Path, **values: Any) -> None:
+    """Write deploy/TEMPLATE.j2 into the folder `target`."""
+    name = Path(template).name
+    text = _TEMPLATES.get_template(f"{template}.j2").render(values)
+    target.mkdir(exist_ok=True)
+    write_atomically(target / name, text.encode(), mode=0o700 if name.endswith(".sh") else 0o644)
+
+
+def flower_environment(home: Path, scripts: Path) -> dict[str, str]:
+    """The variables of a service whose Flower commands are in `scripts`."""
+    return {name: value for name, value in QUIET_ENVIRONMENT.items() if "RAY" not in name} | {
+        "FLWR_HOME": str(home / "flwr"),
+        "PATH": f"{scripts}:/usr/local/bin:/usr/bin:/bin",
+    }
+
+
+def _literal(value: object) -> str:
+    """A systemd value in which `%` is no specifier and no new line can start."""
+    text = str(value)
+    if not text.isprintable() or text.endswith(("\\", " ")):
+        raise FleetError(f"{text!r} cannot be written into a unit file. Choose a plainer name.")
+    return text.replace("%", "%%")
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(_literal(value), ensure_ascii=False)
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("deploy", os.curdir),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters |= {
+    "literal": _literal,
+    "quoted": _quoted,
+    "argument": lambda value: _quoted(value).replace("$", "$$"),
+    "shell": lambda value: shlex.quote(str(value)),
+    "toml": lambda value: json.dumps(str(value), ensure_ascii=False),
+    "compose": lambda value: json.dumps(value, ensure_ascii=False).replace("$", "$$"),
+}

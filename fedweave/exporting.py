@@ -1,0 +1,107 @@
+"""Export a run's model to ONNX, and check the file against torch."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedweave_core.errors import RunError, needs_extra
+from fedweave_core.modality import set_members
+from fedweave_core.paths import write_atomically
+from fedweave_core.stored.model_file import StoredModel
+from models.classifier import Classifier
+from models.linear_start import Foundation
+from models.network import Network, unflatten
+
+TOLERANCE = 1e-3
+CHECKED_SAMPLES = 256
+
+
+class _Graph(nn.Module):
+    """The classifier without Python control flow: every model runs, and a mask picks one."""
+
+    def __init__(self, stored: StoredModel) -> None:
+        super().__init__()
+        self.foundation = Foundation(stored.spec, stored.foundation)
+        self.networks = nn.ModuleList(Network(stored.spec) for _ in stored.models)
+        for network, weights in zip(self.networks, stored.models.values(), strict=True):
+            network.load_state_dict(unflatten(network, torch.tensor(weights)))
+        names = stored.spec.modalities
+        sets = [[name in set_members(model) for name in names] for model in stored.models]
+        self.sets = nn.Buffer(torch.tensor(sets, dtype=torch.float32))
+
+    def forward(self, features: list[Tensor], present: Tensor) -> Tensor:
+        raw = torch.cat(features, 1)
+        scaled = self.foundation.scale(raw, present)
+        logits = self.foundation.start_logits(self.foundation.opinions(raw, present), present)
+        # `nearest_model`'s order, as one number per model.
+        has = present.float()
+        unknown, lacking = has @ (1 - self.sets).T, (1 - has) @ self.sets.T
+        nearest = (torch.maximum(unknown, lacking) * (has.shape[1] + 1) + unknown).argmin(1, True)
+        for index, network in enumerate(self.networks):
+            logits = logits + network(scaled, present)[0] * (nearest == index)
+        return logits.softmax(1)
+
+
+def export(run_dir: Path | str, out: Path | str | None = None) -> Path:
+    """Write `model.onnx`: each modality's features and `present` in, `probabilities` out."""
+    stored = StoredModel.read(Path(run_dir))
+    with needs_extra("onnx"):
+        import onnx
+        import onnxruntime
+        import onnxscript  # noqa: F401 - torch's exporter needs it
+    spec = stored.spec
+    raw, present = _examples(stored)
+    features = [np.ascontiguousarray(raw[:, columns]) for columns in spec.columns.values()]
+    names = [*(f"features_{name}" for name in spec.modalities), "present"]
+
+    model = _convert(_Graph(stored).eval(), [part[:7] for part in features], present[:7], names)
+    properties = {
+        "classes": json.dumps(spec.classes),
+        "blueprint": spec.model_dump_json(),
+    }
+    onnx.helper.set_model_props(model, properties)
+    content = model.SerializeToString()
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    exported = session.run(None, dict(zip(names, [*features, present], strict=True)))[0]
+    classifier = Classifier(spec, stored.foundation)
+    expected = classifier.logits(stored.models, classifier.encode(raw, present)).softmax(1).cpu()
+    if not (gap := np.abs(exported - expected.numpy()).max()) <= TOLERANCE:
+        raise RunError(f"The ONNX model differs from torch by {gap:.2g}, so it was not written.")
+    path = Path(out) if out else Path(run_dir) / "model.onnx"
+    write_atomically(path, content)
+    return path
+
+
+def _examples(stored: StoredModel) -> tuple[np.ndarray, np.ndarray]:
+    """Random samples at the features' own scale, with every kind of gap."""
+    rng, spec = np.random.default_rng(0), stored.spec
+    mean, factor = stored.foundation["mean"], stored.foundation["factor"]
+    noise = rng.standard_normal((CHECKED_SAMPLES, spec.features), np.float32)
+    present = rng.random((CHECKED_SAMPLES, len(spec.sensors))) < 0.6
+    return mean + noise / np.where(factor > 0, factor, 1), present
+
+
+def _convert(
+    graph: _Graph, features: list[np.ndarray], present: np.ndarray, names: list[str]
+) -> Any:
+    samples = {0: torch.export.Dim("samples")}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):  # the exporter warns about its own internals
+        program = torch.onnx.export(
+            graph,
+            ([torch.from_numpy(part) for part in features], torch.from_numpy(present)),
+            input_names=names,
+            output_names=["probabilities"],
+            dynamic_shapes=([samples] * len(features), samples),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program
+    return program.model_proto

@@ -1,0 +1,1 @@
+"""Ways to run the two apps: in this process, or on a SuperLink."""

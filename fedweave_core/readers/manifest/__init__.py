@@ -1,0 +1,1 @@
+"""A user's own data: a CSV with a row per sample."""

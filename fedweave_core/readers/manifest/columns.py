@@ -1,0 +1,150 @@
+"""From the text under a heading to the cells of a modality."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import cache
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fedweave_core.errors import DataError
+from fedweave_core.modality import Modality
+from fedweave_core.progress import progress
+from fedweave_core.readers.manifest.locate import Locator
+from fedweave_core.readers.manifest.sheet import Sheet
+from fedweave_core.readers.signals.numbers import LARGEST, as_numbers, read_numbers
+from fedweave_core.readers.signals.recording import Recording, Track, resolve
+from fedweave_core.readers.spelling import BLANKS, parse_number
+from fedweave_core.samples import Cell, MediaFile, Unreadable
+
+# A cell before it is cut into windows.
+Whole = Cell | Track
+Parsed = TypeVar("Parsed")
+
+_FILES_WORTH_A_BAR = 2000
+
+
+class ColumnReader:
+    """Reads the columns of one sheet. A file that several cells name is read once."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self._sheet = sheet
+        self._find = Locator(sheet.folder).find
+        self._recording = cache(lambda path: _attempt(lambda: Recording(read_numbers(path))))
+
+    def read(
+        self, modality: Modality, values: list[Any], *, learn: bool
+    ) -> tuple[Modality, list[Whole]]:
+        """The cells, and the modality with what `learn` lets them say about a signal."""
+        if modality.kind == "text":
+            return modality, [None if v is None else _text(v) for v in values]
+        values = [None if isinstance(v, str) and v.lower() in BLANKS else v for v in values]
+        if modality.kind == "signal":
+            return self._signals(modality, values, learn)
+        if modality.kind == "vector":
+            return modality, _of_usual_length(self._each(self._vector, values), self._sheet)
+        return modality, self._each(self._media, values)
+
+    def _each(self, parse: Callable[[int, Any], Parsed], values: list[Any]) -> list[Any]:
+        return [
+            None if value is None else _attempt(parse, row, value)
+            for row, value in enumerate(values)
+        ]
+
+    def _path(self, value: str | PurePath) -> Path:
+        return self._find(str(value))
+
+    def _media(self, row: int, value: Any) -> MediaFile:
+        if isinstance(value, MediaFile):
+            return value
+        if not isinstance(value, str | PurePath):
+            raise DataError(
+                f"{self._sheet.where(row)}: expected a path, not {type(value).__name__}"
+            )
+        return MediaFile(self._path(value))
+
+    def _signals(
+        self, modality: Modality, values: list[Any], learn: bool
+    ) -> tuple[Modality, list[Whole]]:
+        def load(row: int, value: Any) -> Recording | Unreadable:
+            advance(1)
+            if isinstance(value, str | PurePath):
+                return self._recording(self._path(value))
+            return Recording(as_numbers(self._sheet.where(row), value))
+
+        count = sum(value is not None for value in values)
+        bar = progress("Reading signals", count)
+        with bar if count > _FILES_WORTH_A_BAR else nullcontext(lambda _: None) as advance:
+            loaded = self._each(load, values)
+        recordings = list(dict.fromkeys(r for r in loaded if isinstance(r, Recording)))
+        if learn:
+            modality = resolve(modality, recordings)
+        tracks = {recording: _attempt(recording.track, modality) for recording in recordings}
+        return modality, [tracks.get(recording, recording) for recording in loaded]
+
+    def _vector(self, row: int, value: Any) -> np.ndarray:
+        source = self._sheet.where(row)
+        if isinstance(value, str) and not re.search(r"\.[a-zA-Z]{3}\"?$", value[-5:]):
+            vector = np.array(_numbers_in(value, self._sheet.separator, source))
+        elif isinstance(value, str | PurePath):
+            numbers = read_numbers(self._path(value))
+            has_index = numbers.headings and not numbers.headings[0]  # as pandas writes it
+            source, vector = numbers.source, numbers.values[:, 1 if has_index else 0 :].ravel()
+        else:
+            vector = as_numbers(source, value).values.ravel()
+        if not (vector.size and np.abs(vector).max() <= LARGEST):
+            raise DataError(f"{source}: the vector has blank or infinite values")
+        return vector.astype(np.float32)
+
+
+def _text(value: Any) -> str | None:
+    return unicodedata.normalize("NFC", str(value)).strip() or None
+
+
+def _attempt(parse: Callable[..., Parsed], *arguments: Any) -> Parsed | Unreadable:
+    try:
+        return parse(*arguments)
+    except DataError as error:
+        return Unreadable(str(error))
+
+
+def _numbers_in(text: str, separator: str, source: str) -> list[float]:
+    """`[1, 2.5]`, `1 2.5`, `1;2,5` and the like."""
+    with suppress(ValueError):
+        return list(map(float, text.strip("[] ").replace(", ", " ").split()))
+    inner = text.strip("[]{} ")
+    inner = inner.strip("()") if "," in inner else inner  # an accountant's (5) is no vector
+    comma_is_decimal = "." not in inner and (
+        re.search(r"[;|]|\d\s+[-+\d]", inner)
+        or (separator != "," and re.fullmatch(r"-?\d+,\d+([eE].*)?", text))
+    )
+    try:
+        parts = re.split(r"\s*[;|\s]\s*" if comma_is_decimal else r"\s*[,;|\s]\s*", inner)
+        return [parse_number(part) for part in parts]
+    except ValueError:
+        raise DataError(f"{source}: '{text:.40}' is neither numbers nor a .npy or .csv") from None
+
+
+def _of_usual_length(cells: list[Whole], sheet: Sheet) -> list[Whole]:
+    lengths = Counter(len(cell) for cell in cells if isinstance(cell, np.ndarray))
+    usual = max(lengths, key=lengths.__getitem__, default=0)
+    if lengths.total() - lengths[usual] > max(1, lengths.total() // 10):
+        row, other = next(
+            (row, len(c))
+            for row, c in enumerate(cells)
+            if isinstance(c, np.ndarray) and len(c) != usual
+        )
+        raise DataError(
+            f"{sheet.where(row)} has a vector of {other} numbers, and others have {usual}. "
+            "Give all the same length, and write numbers without thousands separators."
+        )
+    return [
+        Unreadable(f"{sheet.where(row)}: {len(cell)} numbers, where most vectors have {usual}")
+        if isinstance(cell, np.ndarray) and len(cell) != usual
+        else cell
+        for row, cell in enumerate(cells)
+    ]

@@ -1,0 +1,1 @@
+"""How one data set becomes a fleet of simulated devices."""

@@ -1,0 +1,1 @@
+"""Who takes part in a run, and how the server talks to them."""

@@ -1,0 +1,83 @@
+"""Linear classifiers solved from the fleet's sums, as if all samples were in one place."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedweave_core.protocol.moments import Moments, Part, mean_and_scale
+
+PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+ROUNDING = 1e-12  # sums of squares far below this drown in the secure sum's fixed point
+
+
+@dataclass(frozen=True)
+class Linear:
+    """logits = (features - centre) @ weights + bias, before any class prior."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+
+    def __add__(self, other: "Linear") -> "Linear":
+        return Linear(self.weights + other.weights, self.bias + other.bias)
+
+    def __mul__(self, factor: float) -> "Linear":
+        return Linear(self.weights * np.float32(factor), self.bias * np.float32(factor))
+
+
+def pooled(
+    parts: Sequence[tuple[Part, Moments]], columns: np.ndarray, classes: int
+) -> Moments | None:
+    """The class-wise sums of the parts that cover `columns`; None for under two classes."""
+    total = None
+    for part, moments in parts:
+        if part.classes and np.isin(columns, part.indices).all():
+            places = np.searchsorted(part.indices, columns)
+            counts, sums = np.zeros(classes), np.zeros((classes, len(columns)))
+            counts[part.classes], sums[part.classes] = moments.counts, moments.sums[:, places]
+            products = moments.products
+            if products.size and len(places) < len(products):
+                products = products[places][:, places]
+            piece = Moments(counts, sums, products)
+            total = piece if total is None else total + piece
+    return total if total is not None and np.count_nonzero(total.counts) > 1 else None
+
+
+def solve(
+    moments: Moments, centre: np.ndarray, penalties: Sequence[float] = PENALTIES
+) -> Iterator[tuple[Linear, Linear]]:
+    """For each penalty: the ridge classifier on standardised features, and the discriminant.
+
+    The ridge minimises mean squared error + penalty * squared weights, against one-hot labels.
+    The linear discriminant has the same sums and penalty, and differs by a classes-by-classes
+    factor. A class without samples lies at the overall mean.
+    """
+    from scipy.linalg import cho_factor, cho_solve
+
+    count = moments.counts.sum()
+    shares = moments.counts / count
+    mean, scale = mean_and_scale(count, moments.sums.sum(0), moments.squares)
+    scale /= np.sqrt(1 + ROUNDING / count * scale**2)
+    correlations = moments.products / count
+    correlations -= np.outer(mean, mean)
+    correlations *= scale
+    correlations *= scale[:, None]
+    class_means = (moments.sums - np.outer(moments.counts, mean)) * scale
+    class_means /= np.maximum(moments.counts, 1e-12)[:, None]
+
+    def on_raw_features(weights: np.ndarray, bias: np.ndarray) -> Linear:
+        weights = weights * scale[:, None]
+        bias = bias + (centre - mean) @ weights
+        return Linear(weights.astype(np.float32), bias.astype(np.float32))
+
+    for penalty in penalties:
+        system = correlations.copy()
+        system.flat[:: len(system) + 1] += penalty
+        factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
+        solved = cho_solve(factor, class_means.T, check_finite=False)
+        between = np.eye(len(shares)) - shares[:, None] * (class_means @ solved)
+        discriminant = solved @ np.linalg.inv(between)
+        yield (
+            on_raw_features(solved * shares, shares),
+            on_raw_features(discriminant, -np.einsum("kd,dk->k", class_means, discriminant) / 2),
+        )

@@ -1,0 +1,190 @@
+import logging
+import os
+import signal
+import stat
+import subprocess
+import sys
+import time
+import zipfile
+
+import numpy as np
+import pytest
+
+from client_app.data import feature_cache
+from client_app.data.extraction import extract_features
+from fedweave_core.errors import DataError, RunError, SettingsError
+from fedweave_core.modality import Modality
+from fedweave_core.samples import MediaFile, SampleTable, Unreadable
+from models.extractors import media
+
+PLUGIN = """
+import os, signal
+import numpy as np
+from fedweave_core.schema import Schema
+from models.extractors import Extractor
+from models.extractors.media import open_media
+
+class Size(Extractor):
+    batch_size = 10
+
+    class Options(Schema):
+        factor: int = 1
+
+    def features(self, cell):
+        if isinstance(cell, str):
+            if cell == os.environ.get("DIE_AT"):
+                os.kill(os.getpid(), signal.SIGKILL)
+            return np.array([int(cell) * self.options.factor])
+        with open_media(cell) as file:
+            return np.array([sum(file.read()), cell.start or 0])
+"""
+
+JOB = """
+import sys
+from client_app.data.extraction import extract_features
+from fedweave_core.modality import Modality
+from fedweave_core.samples import SampleTable
+modality = Modality(kind="text", extractor=sys.argv[1])
+cells = [str(n) for n in range(500)]
+features = extract_features(SampleTable({"m": modality}, {"m": cells}, cells, ["train"] * 500))
+assert features.values["m"][:, 0].tolist() == list(range(500))
+print(features.extracted)
+"""
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDWEAVE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    (tmp_path / "size.py").write_text(PLUGIN)
+    return f"{tmp_path}/size.py:Size"
+
+
+def extract(kind, cells, rows=None, strict=True, **rest):
+    count = len(cells)
+    modalities = {"m": Modality(kind=kind, **rest)}
+    table = SampleTable(modalities, {"m": cells}, [""] * count, ["train"] * count)
+    return extract_features(table, rows, strict=strict)
+
+
+def vectors(*rows):
+    return [None if row is None else np.array(row, np.float32) for row in rows]
+
+
+def test_rows_come_in_the_order_asked_and_equal_cells_are_extracted_once():
+    cells = vectors([1, 2], None, [3, 4], [1, 2])
+    features = extract("vector", cells, [2, 1, 3, 0])
+    assert features.values["m"].tolist() == [[3, 4], [0, 0], [1, 2], [1, 2]]
+    assert features.present["m"].tolist() == [True, False, True, True]
+    assert features.extracted == 2
+    again = extract("vector", cells, [2, 1, 3, 0])
+    assert again.extracted == 0
+    np.testing.assert_array_equal(again.values["m"], features.values["m"])
+
+
+def test_an_empty_column_needs_no_model():
+    features = extract("text", [None, "  "], model="/no/such/model")
+    assert features.values["m"].shape == (2, 0)
+    assert features.fingerprints == {"m": ""}
+
+
+def test_bad_cells_are_named_counted_and_missing(caplog):
+    cells = [*vectors([1], [np.nan], [2], [3]), Unreadable("a.csv: empty")]
+    with caplog.at_level(logging.WARNING, "fedweave"):
+        features = extract("vector", cells)
+    assert features.present["m"].tolist() == [True, False, True, True, False]
+    assert features.unreadable == {
+        "m": ["sample 2: its features are not finite numbers", "a.csv: empty"]
+    }
+    assert "2 of 5 cells of 'm'" in caplog.text
+
+
+def test_a_mostly_unreadable_column_stops_the_run(tmp_path, plugin):
+    os.mkfifo(tmp_path / "pipe.jpg")
+    names = ["gone.jpg", "pipe.jpg", "size.py"]
+    cells = [MediaFile(tmp_path / name) for name in names] + [None] * 9
+    with pytest.raises(DataError, match=r"(?s)2 of 3 .*gone\.jpg: no such file"):
+        extract("image", cells, extractor=plugin)
+    assert len(extract("image", cells, strict=False, extractor=plugin).unreadable["m"]) == 2
+
+
+def test_cells_of_unequal_width_are_refused():
+    with pytest.raises(DataError, match="sample 2 gives 3 features but sample 1 gives 2"):
+        extract("vector", vectors([1, 2], [1, 2, 3]))
+
+
+def test_files_are_found_by_content_and_read_again_only_when_changed(tmp_path, plugin, monkeypatch):
+    monkeypatch.setattr(media, "_COARSEST_FILE_CLOCK_NS", 0)
+    path = tmp_path / "a.bin"
+    path.write_bytes(b"\1\2")
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.write(path, "copy")
+    cells = [MediaFile(path), MediaFile(tmp_path / "all.zip", "copy"), MediaFile(path, start=5)]
+    first = extract("audio", cells, extractor=plugin)
+    assert (first.values["m"].tolist(), first.extracted) == ([[3, 0], [3, 0], [3, 5]], 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(feature_cache, "open_media", lambda media: pytest.fail("read again"))
+        assert extract("audio", cells, extractor=plugin).extracted == 0
+
+    before = path.stat()
+    time.sleep(0.02)
+    path.write_bytes(b"\4\5")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert extract("audio", cells, extractor=plugin).values["m"][:, 0].tolist() == [9, 3, 9]
+
+
+def test_options_and_code_of_a_plugin_are_in_its_fingerprint(tmp_path, plugin):
+    assert extract("text", ["2"], extractor=plugin).values["m"] == 2
+    assert extract("text", ["2"], extractor=plugin, options={"factor": 3}).values["m"] == 6
+    (tmp_path / "moved.py").write_text(PLUGIN)
+    assert extract("text", ["2"], extractor=f"{tmp_path}/moved.py:Size").extracted == 0
+    (tmp_path / "edited.py").write_text(PLUGIN.replace("int(cell)", "-int(cell)"))
+    assert extract("text", ["2"], extractor=f"{tmp_path}/edited.py:Size").values["m"] == -2
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        ({"kind": "audio", "extractor": "mfc"}, "Did you mean 'mfcc'"),
+        ({"kind": "audio", "options": {"coeficients": 3}}, "Did you mean 'coefficients'"),
+        ({"kind": "audio", "extractor": "mfcc", "model": "a/b"}, "has no weights"),
+        ({"kind": "image", "extractor": "timm"}, "needs a `model`"),
+        ({"kind": "text", "extractor": "json:loads"}, "must subclass"),
+        ({"kind": "text", "model": "/no/such/model"}, "not a model folder"),
+    ],
+)
+def test_a_wrong_choice_is_explained(choice, message):
+    with pytest.raises(SettingsError, match=message):
+        extract(cells=["x"], **choice)
+
+
+def test_extraction_resumes_after_sigkill(plugin):
+    command = [sys.executable, "-c", JOB, plugin]
+    assert (
+        subprocess.run(command, env={**os.environ, "DIE_AT": "333"}).returncode == -signal.SIGKILL
+    )
+    assert int(subprocess.check_output(command)) == 500 - 330
+
+
+def test_processes_share_a_new_cache(plugin):
+    command = [sys.executable, "-c", JOB, plugin]
+    jobs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
+    assert sum(int(job.communicate()[0]) for job in jobs) >= 500
+    assert extract("text", [str(n) for n in range(500)], extractor=plugin).extracted == 0
+
+
+def test_only_the_owner_can_read_the_cache(cache):
+    extract("vector", vectors([1]))
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in cache.rglob("*")} == {0}
+
+
+def test_a_damaged_cache_names_its_file(cache):
+    extract("vector", vectors([1]))
+    (database,) = cache.rglob("*.sqlite")
+    database.write_bytes(b"not a database" * 100)
+    with pytest.raises(RunError, match=database.name):
+        extract("vector", vectors([1]))

@@ -1,0 +1,200 @@
+"""The files that `fedweave deploy` generates."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+import tomllib
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+import yaml
+from cryptography import x509
+from cryptography.x509 import verification
+from typer.testing import CliRunner
+
+from benchmarks.local_fleet import Service
+from fedweave.cli import app
+from fedweave.deployment import keys
+from fedweave.deployment.doctor import examine
+from fedweave.deployment.record import read_fleet
+from fedweave.flower.process_guard import free_port
+from fedweave_core.errors import FedweaveError
+from fedweave_core.node_config import NodeConfig
+
+AWKWARD = 'my "data" 100%h $HOME é;#'
+
+
+def deploy(*arguments):
+    result = CliRunner().invoke(app, ["deploy", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def init(*options):
+    return deploy("init", "x.yaml", "--link-port", free_port(), "--port", free_port(), *options)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def covers(host):
+    authority, server = (
+        x509.load_pem_x509_certificate(Path("fleet", name).read_bytes())
+        for name in ("ca.crt", "server.crt")
+    )
+    policy = verification.PolicyBuilder().store(verification.Store([authority]))
+    try:
+        policy.time(datetime.now(UTC)).build_server_verifier(x509.DNSName(host)).verify(server, [])
+    except verification.VerificationError:
+        return False
+    return True
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    (tmp_path / "a 100%h é").mkdir()
+    monkeypatch.chdir(tmp_path / "a 100%h é")
+    Path("x.yaml").write_text("modalities: {wrist: signal, photo: image}")
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_units_pass_systemd_analyze():
+    init("--host", "hub.test", "--completion-model", AWKWARD)
+    deploy(
+        "add-node", "pi", "--data", "/d/s.csv", "--home", f"/opt/{AWKWARD}", "--venv", sys.prefix
+    )
+    units = sorted(Path("fleet").rglob("*.service"))
+    assert len(units) == 5
+    done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+def test_typed_text_stays_text():
+    init("--host", "hub.test", "--completion-model", AWKWARD)
+    deploy("add-node", "pi", "--data", f"/{AWKWARD}/s.csv", "--home", f"/opt/{AWKWARD}")
+    bundle = Path("fleet/bundles/pi")
+
+    node = NodeConfig.parse(tomllib.loads((bundle / "node.toml").read_text()))
+    assert node.data == Path(f"/{AWKWARD}/s.csv")
+    service = Service(bundle / "fedweave-node.service", Path(), "pi")
+    assert service.command[0] == f"/opt/{AWKWARD}/venv/bin/flower-supernode"
+    assert AWKWARD in Service(Path("fleet/units/fedweave-completion.service"), Path(), "").command
+    variables = (bundle / "install.sh").read_text().partition("bundle=")[0]
+    shown = subprocess.check_output(["sh", "-c", variables + 'printf %s "$home"'], text=True)
+    assert shown == f"/opt/{AWKWARD}"
+    compose = yaml.safe_load((bundle / "compose.yaml").read_text())["services"]["node"]
+    assert compose["volumes"][1]["source"] == f"/{AWKWARD}".replace("$", "$$")
+    assert compose["command"] == service.command[1:]
+
+
+def test_secrets_are_owner_only_and_stay_where_they_belong():
+    init("--host", "hub.test", "--completion-model", "generator")
+    deploy("add-node", "pi", "--data", "/d/s.csv", "--modality", "wrist")
+    files = contents("fleet")
+    private = {path for path, text in files.items() if text.startswith(b"-----BEGIN")}
+    private = {path for path in private if b"PRIVATE KEY" in files[path]}
+    token = Path("fleet/bundles/pi/completion.token")
+    assert set(map(str, private)) == {
+        "fleet/ca.key",
+        "fleet/server.key",
+        "fleet/bundles/pi/node.key",
+    }
+    for path in [*private, token, Path("fleet"), token.parent]:
+        assert not path.stat().st_mode & 0o077
+    hashes = json.loads(files[Path("fleet/tokens.json")])
+    assert hashes == {"pi": hashlib.sha256(files[token]).hexdigest()}
+    node = NodeConfig.parse(tomllib.loads(token.with_name("node.toml").read_text()))
+    assert (node.completion_service, node.allow_embedding_upload) == ("hub.test:8444", False)
+
+
+def test_a_bundle_installs_only_what_its_modalities_need():
+    init("--host", "hub.test")
+    deploy("add-node", "watch", "--data", "s.csv", "--modality", "wrist", "--weights")
+    deploy("add-node", "camera", "--data", "s.csv")
+    assert '/source"' in Path("fleet/bundles/watch/install.sh").read_text()
+    assert '/source[image]"' in Path("fleet/bundles/camera/install.sh").read_text()
+    assert 'models-dir = "weights"' in Path("fleet/bundles/watch/node.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["init", "x.yaml", "--host", "hub.test"], "never overwritten"),
+        (["init", "x.yaml", "--fleet", "new", "--host", "https://hub.test"], "scheme or port"),
+        (["init", "x.yaml", "--fleet", "new", "--host", "a;\nb"], "not a host name"),
+        (["init", "x.yaml", "--fleet", "new", "--host", "h", "--port", "8000"], "port of its own"),
+        (["init", "lost.yaml", "--fleet", "new", "--host", "hub.test"], "lost.yaml"),
+        (["add-node", "pi", "--data", "s.csv"], "already has a device"),
+        (["add-node", "..", "--data", "s.csv"], "cannot be used"),
+        (["add-node", "b", "--data", "s.csv", "--modality", "foto"], "Did you mean 'photo'"),
+        (["add-node", "b", "--data", "s.csv", "--home", "/a\nUser=root"], "unit file"),
+        (["add-node", "b", "--data", "s.csv", "--home", "here"], "absolute path"),
+        (["add-node", "b", "--data", "s.csv", "--fleet", "new"], "not a fleet folder"),
+        (["remove-node", "pie"], "Did you mean 'pi'"),
+        (["status"], "link does not answer"),
+    ],
+)
+def test_a_refused_command_changes_nothing(arguments, message):
+    init("--host", "hub.test")
+    deploy("add-node", "pi", "--data", "s.csv")
+    before = contents(".")
+    with pytest.raises(FedweaveError, match=message):
+        deploy(*arguments)
+    assert contents(".") == before
+
+
+def test_a_removed_device_can_return_with_a_new_key():
+    init("--host", "hub.test")
+    deploy("add-node", "pi", "--data", "s.csv")
+    old = read_fleet(Path("fleet")).devices["pi"]
+    (run := Path("fleet/runs/current")).mkdir(parents=True)
+    (run / "delivered.json").write_text('["other", "pi"]')
+    deploy("remove-node", "pi")
+    assert json.loads((run / "delivered.json").read_text()) == ["other"]
+    assert json.loads(Path("fleet/tokens.json").read_text()) == {}
+    deploy("add-node", "pi", "--data", "s.csv")
+    assert read_fleet(Path("fleet")).devices["pi"].public_key != old.public_key
+
+
+def test_renewal_keeps_the_keys_and_covers_new_names():
+    init("--host", "hub.test")
+    before = contents("fleet")
+    assert covers("hub.test") and not covers("new.test")
+    deploy("renew", "--host", "new.test")
+    assert covers("hub.test") and covers("new.test")
+    for name in ("ca.crt", "ca.key", "server.key"):
+        assert Path("fleet", name).read_bytes() == before[Path("fleet", name)]
+
+
+@pytest.mark.parametrize(
+    ("options", "address"),
+    [
+        (["--host", "localhost"], "127.0.0.1"),
+        (["--host", "hub.test"], "0.0.0.0"),
+        (["--host", "fd00::1"], "[::]"),
+        (["--host", "hub.test", "--listen", "10.1.1.1"], "10.1.1.1"),
+    ],
+)
+def test_only_the_proxy_leaves_loopback(options, address):
+    init(*options)
+    assert f"listen {address}:" in Path("fleet/nginx.conf").read_text()
+    assert "--host 127.0.0.1 " in Path("fleet/units/fedweave-link.service").read_text()
+
+
+def test_doctor_names_each_fault_with_its_remedy(monkeypatch):
+    monkeypatch.setattr(keys, "SERVER_DAYS", -0.5)
+    init("--host", "127.0.0.1")
+    deploy("add-node", "pi", "--data", "/nowhere/s.csv")
+    Path("fleet/bundles/pi/node.key").chmod(0o644)
+
+    server = {finding.topic: finding.remedy for finding in examine(Path())}
+    assert "deploy renew" in server["Certificate"] and "install.sh" in server["Link"]
+    device = {f.topic: f.remedy for f in examine(Path("fleet/bundles/pi")) if f.remedy}
+    assert "chmod 600" in device["Secret"]
+    assert "fedweave-proxy" in device["Server"]
+    assert "/nowhere/s.csv" in device["Data"]
+    assert CliRunner().invoke(app, ["doctor"]).exit_code == 1

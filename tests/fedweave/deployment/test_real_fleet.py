@@ -1,0 +1,169 @@
+"""The link, the proxy and three real nodes, from the generated files, with TLS and node keys."""
+
+import http.client
+import json
+import os
+import shutil
+import ssl
+import subprocess
+
+import numpy as np
+import pytest
+
+import fedweave
+from benchmarks.local_fleet import SENSORS, LocalFleet, Service
+from benchmarks.stock import STOCK_APP
+from client_app.data.arrays import align
+from client_app.data.local_data import gather
+from client_app.learning.local_sums import local_statistics
+from fedweave.deployment.devices import fleet_link
+from fedweave.deployment.doctor import examine
+from fedweave.deployment.keys import create_node_key
+from fedweave.deployment.record import read_fleet
+from fedweave.deployment.runs import delivered, read_summary
+from fedweave.deployment.server import find_nginx
+from fedweave.flower.process_guard import free_port, path_with_scripts
+from fedweave_core.experiment import load_settings
+from fedweave_core.node_config import NodeConfig
+from fedweave_core.protocol.packet import Packet
+from fedweave_core.protocol.secure_sum import ring
+from fedweave_core.stored.model_file import StoredModel, read_stored
+from server_app.checkpoints import Checkpoints
+
+pytestmark = pytest.mark.skipif(not find_nginx(), reason="needs nginx")
+
+# Loaded into the ServerApp's process, to keep a copy of every reply that reaches it.
+TAP = """
+import pathlib, sys
+if "flwr-serverapp" in " ".join(sys.orig_argv[:2]):
+    from flwr.superlink.grid.http_grid import HttpGrid
+    pull = HttpGrid.pull_messages
+
+    def pull_and_keep(grid, ids):
+        replies = list(pull(grid, ids))
+        for reply in filter(lambda reply: reply.has_content(), replies):
+            assert list(reply.content) == ["fedweave"]
+            (array,) = reply.content["fedweave"].values()
+            pathlib.Path(__file__).with_name(reply.object_id + ".reply").write_bytes(array.data)
+        return replies
+
+    HttpGrid.pull_messages = pull_and_keep
+"""
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    """A fleet whose run has finished. Only the link and the proxy still run."""
+    fleet = LocalFleet(tmp_path_factory.mktemp("fleet"), {"rounds": 2})
+    (fleet.root / "tap").mkdir()
+    (fleet.root / "tap/sitecustomize.py").write_text(TAP)
+    fleet.services["link"].environment["PYTHONPATH"] = str(fleet.root / "tap")
+    with fleet.running():
+        fleet.wait_until(lambda: delivered(fleet.run) == set(SENSORS), 600)
+        fleet.status = fleet.deploy("status")
+        for name in ("run", *SENSORS):
+            fleet.services[name].stop()
+        yield fleet
+
+
+def test_the_model_learns_from_all_three(fleet):
+    rounds = [json.loads(line) for line in (fleet.run / "metrics.jsonl").read_text().splitlines()]
+    assert [(line["devices"], line["dropped"]) for line in rounds] == [(3, [])] * 2
+    last, previous = (read_stored(path) for path in Checkpoints(fleet.run / "checkpoints").paths())
+    for name, weights in last.under("model/models").items():
+        assert (weights != previous.under("model/models")[name]).any()
+    assert read_summary(fleet.run)["macro_f1"] > 0.75
+    assert StoredModel.read(fleet.run).spec.modalities == ["acc", "gyro", "spin"]
+    assert fleet.status.count("online, has the model") == 3
+
+
+def test_each_device_predicts_with_its_own_copy(fleet):
+    for name, manifest in fleet.manifests.items():
+        rows = fedweave.load(fleet.bundle(name) / "state/model").predict(manifest)
+        assert (rows["prediction"] == rows["label"]).mean() > 0.75
+
+
+def test_the_start_came_through_the_secure_sum_and_no_reply_shows_a_node(fleet):
+    assert read_summary(fleet.run)["start"] == "closed-form"
+    ((plan, total),) = Checkpoints(fleet.run / "checkpoints").load_statistics().sums
+    spec, settings = StoredModel.read(fleet.run).spec, load_settings(fleet.experiment)
+    own = []
+    for name, manifest in fleet.manifests.items():
+        held = gather(settings, NodeConfig(name=name, data=manifest), lambda _: None)
+        training = align(held.splits["train"], spec, 1.0)
+        own.append(local_statistics(plan, training, spec.modalities))
+    np.testing.assert_allclose(total, sum(own), rtol=1e-3, atol=1e-2)
+    assert all(part.modalities == ["acc"] for part in plan.parts)  # the others have one owner
+
+    replies = [Packet.from_bytes(path.read_bytes()) for path in fleet.root.glob("tap/*.reply")]
+    masked = [reply.arrays["masked"] for reply in replies if "masked" in reply.arrays]
+    assert len(masked) == 3
+    for vector in masked:
+        for statistics in own:
+            assert not np.isclose(ring.decode(vector)[: len(total)], statistics, rtol=0.01).any()
+    for reply in replies:
+        assert len(json.dumps(reply.header)) < 10_000
+        others = {name: array for name, array in reply.arrays.items() if name != "masked"}
+        assert all(array.size < 1000 for name, array in others.items() if name != "weights")
+        for array in others.values():
+            size = min(array.size, len(total))
+            for statistics in own:
+                assert size < 2 or not np.allclose(array.ravel()[:size], statistics[:size])
+
+
+def test_flwr_run_is_refused_on_the_devices_port(fleet, tmp_path):
+    config = (fleet.folder / "flwr/config.toml").read_text()
+    (tmp_path / "config.toml").write_text(config.replace(f":{fleet.link_port}", f":{fleet.port}"))
+    environment = os.environ | {"FLWR_HOME": str(tmp_path), "PATH": path_with_scripts()}
+    done = subprocess.run(["flwr", "run", STOCK_APP], env=environment, capture_output=True)
+    assert done.returncode != 0 and b"403" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/v1/control/register-node",
+        "/v1/runtime/acquire-task",
+        "/v1/fleet/../control/list-runs",
+        "/v1/fleet/%2e%2e/control/list-runs",
+    ],
+)
+def test_the_proxy_passes_only_the_fleet_api(fleet, path):
+    context = ssl.create_default_context(cafile=fleet.folder / "ca.crt")
+    proxy = http.client.HTTPSConnection("127.0.0.1", fleet.port, context=context)
+    proxy.request("POST", path)
+    assert proxy.getresponse().status == 403
+    proxy.close()
+
+
+def test_an_unregistered_node_is_refused(fleet, tmp_path):
+    for name in ("ca.crt", "node.toml"):
+        shutil.copy(fleet.bundle("pi-a") / name, tmp_path)
+    create_node_key(tmp_path / "node.key")
+    stranger = Service(fleet.bundle("pi-a") / "fedweave-node.service", tmp_path, "stranger")
+    stranger.folder, stranger.command[-1] = tmp_path, str(free_port())
+    stranger.start()
+    try:
+        stranger.wait_for_line("Failed to initialize")
+    finally:
+        stranger.stop()
+    assert "SuperNode ID" not in stranger.log.read_text()
+
+
+def test_doctor_passes_a_sound_device_and_finds_an_open_control_api(fleet):
+    bundle = fleet.bundle("pi-b")
+    findings = list(examine(bundle))
+    assert {"Clock", "Certificate", "Control API", "Data", "Model"} <= {f.topic for f in findings}
+    assert not [finding for finding in findings if finding.remedy]
+
+    record = bundle / "bundle.json"
+    record.write_text(record.read_text().replace(f":{fleet.port}", f":{fleet.link_port}"))
+    assert [finding.topic for finding in examine(bundle) if finding.remedy] == ["Control API"]
+
+
+def test_a_removed_device_loses_its_registration(fleet):
+    fleet.deploy("add-node", "spare", "--data", "samples.csv")
+    with fleet_link(fleet.folder, read_fleet(fleet.folder)) as link:
+        assert {node.name for node in link.nodes()} == {*SENSORS, "spare"}
+        fleet.deploy("remove-node", "spare")
+        assert {node.name for node in link.nodes()} == set(SENSORS)

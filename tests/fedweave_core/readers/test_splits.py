@@ -1,0 +1,92 @@
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedweave_core.errors import DataError
+from fedweave_core.readers.splits.by_hash import split_by_hash
+
+NOTE = {"note": "text"}
+SIDES = {"train", "val", "test"}
+
+
+def notes(numbers, extra=lambda n: ""):
+    return "".join(f"{'ab'[n % 2]},note {n}{extra(n)}\n" for n in numbers)
+
+
+def sides_by(keys, splits):
+    sides = defaultdict(set)
+    for key, split in zip(keys, splits, strict=True):
+        sides[key].add(split)
+    return sides
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.integers(3, 40), min_size=1, max_size=6))
+def test_a_class_of_three_samples_reaches_every_side(sizes):
+    labels = [str(label) for label, size in enumerate(sizes) for _ in range(size)]
+    splits = split_by_hash([str(n) for n in range(len(labels))], labels)
+    assert all(sides == SIDES for sides in sides_by(labels, splits).values())
+
+
+def test_order_seed_and_new_rows_move_no_sample(read):
+    first = read("label,note\n" + notes(range(1000)), NOTE)
+    second = read("label,note\n" + notes(reversed(range(1500))), NOTE, seed=5)
+    assert second.splits[::-1][:1000] == first.splits
+    assert 150 < Counter(first.splits)["test"] < 250
+
+
+def test_copies_of_a_file_stay_together(read, tmp_path):
+    rows = []
+    for n in range(120):
+        (tmp_path / f"{n}.jpg").write_text(f"picture {n % 40}")
+        rows.append(f"{'ab'[n % 2]},{n}.jpg,caption {n}\n")
+    table = read("label,photo,note\n" + "".join(rows), NOTE | {"photo": "image"})
+    sides = sides_by([n % 40 for n in range(120)], table.splits)
+    assert {len(side) for side in sides.values()} == {1}
+    assert set(table.splits) == SIDES
+
+
+@pytest.mark.parametrize("count", [3, 4, 10])
+def test_a_group_stays_on_one_side(read, count):
+    table = read("label,note,group\n" + notes(range(120), lambda n: f",g{n // 2 % count}"), NOTE)
+    assert {len(sides) for sides in sides_by(table.groups, table.splits).values()} == {1}
+    assert set(table.splits) == SIDES
+
+
+def test_of_two_groups_one_is_the_test_and_one_alone_is_refused(read):
+    table = read("label,note,group\n" + notes(range(60), lambda n: f",g{n // 30}"), NOTE)
+    sides = sides_by(table.groups, table.splits).values()
+    assert sorted(map(sorted, sides)) == [["test"], ["train", "val"]]
+    with pytest.raises(DataError, match="three groups"):
+        read("label,note,group\n" + notes(range(60), lambda n: ",ann"), NOTE)
+
+
+def test_validation_is_carved_from_training_and_the_test_is_kept(read):
+    text = notes(range(100), lambda n: ",test" if n < 10 else ",train")
+    splits = read("label,note,split\n" + text, NOTE).splits
+    assert set(splits[:10]) == {"test"} and set(splits[10:]) == {"train", "val"}
+
+
+@pytest.mark.parametrize("recordings", [2, 4, 12])
+def test_windows_never_overlap_across_sides(read, tmp_path, recordings):
+    for n in range(recordings):
+        np.save(tmp_path / f"{n}.npy", np.arange(400) + 1000 * n)
+    text = "label,wrist\n" + "".join(f"{'ab'[n % 2]},{n}.npy\n" for n in range(recordings))
+    table = read(text, {"wrist": {"kind": "signal", "window": 20, "stride": 5}})
+    steps = np.concatenate(table.cells["wrist"]).ravel().tolist()
+    assert {len(s) for s in sides_by(steps, np.repeat(table.splits, 20)).values()} == {1}
+    assert list(sides_by(table.labels, table.splits).values()) == [SIDES, SIDES]
+    if recordings == 12:
+        assert {len(s) for s in sides_by(table.source_rows, table.splits).values()} == {1}
+
+
+def test_one_log_with_labelled_stretches_is_split_in_time(read, tmp_path):
+    np.save(tmp_path / "day.npy", np.arange(2000))
+    rows = "".join(f"{'ab'[n % 2]},day.npy,{50 * n},{50 * n + 60}\n" for n in range(38))
+    table = read("label,wrist,start,end\n" + rows, {"wrist": "signal"})
+    steps = np.concatenate(table.cells["wrist"]).ravel().tolist()
+    assert {len(s) for s in sides_by(steps, np.repeat(table.splits, 60)).values()} == {1}
+    assert list(sides_by(table.labels, table.splits).values()) == [SIDES, SIDES]
