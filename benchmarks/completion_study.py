@@ -62,7 +62,7 @@ class Study:
         """A run validates with all modalities only, so this adds the images alone."""
         features, labels = self.validation
         model = StoredModel.read(folder)
-        classifier = Classifier(model.spec, model.foundation)
+        classifier = Classifier(model.spec, model.start)
         samples = classifier.encode(*side_by_side(features, model.spec))
         scores = {}
         for name in TESTS:

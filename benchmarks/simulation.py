@@ -22,7 +22,7 @@ from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.seeds import generator
 from fedweave_core.settings import Settings
 from models.network import initial_network
-from server_app.nodes.device_grid import device_id
+from server_app.nodes.fleet import device_id
 
 with needs_extra("benchmarks"):
     from pfl.aggregate.simulate import SimulatedBackend

@@ -1,41 +1,57 @@
 """A node's side of a run: it keeps its data warm between requests, and answers each."""
 
 import json
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import platformdirs
-
-from client_app.data.loading import Preparation, manifest_stamp
-from client_app.data.local_data import node_name
-from client_app.handlers import Tasks
+from client_app.data.loading import Loading, manifest_stamp
+from client_app.data.local_data import LocalData
+from client_app.handlers.deliver import deliver
+from client_app.handlers.score import score
+from client_app.handlers.statistics import statistics
+from client_app.handlers.train import train
+from client_app.handlers.trial import trial
+from client_app.workbench import Workbench
 from fedweave_core.errors import FedweaveError, MissingExtraError, SettingsError
 from fedweave_core.node_config import NodeConfig
-from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log, show_log
-from fedweave_core.protocol.packet import Packet
+from fedweave_core.protocol.messages.base import Answer, Call, DataRequest, Failure, Request
+from fedweave_core.protocol.messages.deliver import Deliver
+from fedweave_core.protocol.messages.greet import Greet, Greeted
+from fedweave_core.protocol.messages.score import ScoreModel
+from fedweave_core.protocol.messages.statistics import SumStatistics
+from fedweave_core.protocol.messages.train import Train
+from fedweave_core.protocol.messages.trial import Trial
+from fedweave_core.protocol.record import Record
 from fedweave_core.settings import Settings
-from fedweave_core.stored.model_file import MODEL_FILE
 
 PATIENCE_SECONDS = 10.0  # before answering that the features are not ready yet
+
+_HANDLERS: dict[type, Callable[[Any, Workbench], Record]] = {
+    SumStatistics: statistics,
+    Trial: trial,
+    Train: train,
+    ScoreModel: score,
+}
 
 _nodes: dict[str, "Node"] = {}
 
 
-def serve(request: bytes, node_config: Mapping[str, Any]) -> bytes:
-    """Answer one encoded request."""
+def serve(call: bytes, node_config: Mapping[str, Any]) -> bytes:
+    """Answer one encoded call. Whatever goes wrong on a real device becomes its answer."""
     show_log()
     try:
         config = NodeConfig.parse(node_config, "The node's configuration")
-        return _answer(Packet.from_bytes(request), config).to_bytes()
+        return _answer(Call.from_bytes(call), config).to_bytes()
     except Exception as error:
         if "data" in node_config:
             log.exception("This device cannot answer: %s", error)
-            return Packet({"error": _without_data(error)}).to_bytes()
-        if isinstance(error, FedweaveError):
-            return Packet({"fatal": str(error), "type": type(error).__name__}).to_bytes()
-        raise
+            failure = Failure(reason=_without_data(error))
+        elif isinstance(error, FedweaveError):
+            failure = Failure(reason=str(error), fatal=type(error).__name__)
+        else:
+            raise
+        return Answer(failure=failure).to_bytes()
 
 
 def is_busy() -> bool:
@@ -48,32 +64,14 @@ def release() -> None:
     _nodes.clear()
 
 
-def model_folder(config: NodeConfig) -> Path:
-    """Where a real device keeps the final model."""
-    return (
-        config.state_dir or platformdirs.user_data_path("fedweave") / node_name(config)
-    ) / "model"
-
-
-def _answer(request: Packet, config: NodeConfig) -> Packet:
-    name = node_name(config)
-    if request.header["kind"] == "deliver":
-        _store_model(model_folder(config), request.arrays["model"].tobytes())
-        return Packet({"name": name})
-    node = _nodes.get(name)
-    if node is None or node.run != request.header["run"]:
-        settings = Settings.parse(json.loads(request.header["settings"]))
-        node = _nodes[name] = Node(request.header["run"], settings, config)
+def _answer(call: Call, config: NodeConfig) -> Answer:
+    request, node = call.open(), _nodes.get(config.node_name)
+    if isinstance(request, Deliver):
+        return Answer(reply=deliver(request, config))
+    if node is None or node.run != call.run:
+        settings = Settings.parse(json.loads(call.settings))
+        node = _nodes[config.node_name] = Node(call.run, settings, config)
     return node.answer(request)
-
-
-def _store_model(folder: Path, content: bytes) -> None:
-    """The model before stays beside it, in case the new one does not fit this device."""
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / MODEL_FILE
-    if path.exists() and (earlier := path.read_bytes()) != content:
-        write_atomically(folder / f"previous-{MODEL_FILE}", earlier)
-    write_atomically(path, content)
 
 
 def _without_data(error: Exception) -> str:
@@ -88,39 +86,44 @@ class Node:
 
     def __init__(self, run: str, settings: Settings, config: NodeConfig) -> None:
         self.run, self.settings, self.config = run, settings, config
-        self._preparation: Preparation | None = None
+        self._loading: Loading | None = None
         self._stamp: int | None = None
-        self._tasks: Tasks | None = None
+        self._data: LocalData | None = None
+        self._bench: Workbench | None = None
+        self._declared = ""  # the revision that the server was last told of
 
     @property
     def preparing(self) -> bool:
-        return self._preparation is not None and not self._preparation.future.done()
+        return self._loading is not None and not self._loading.future.done()
 
-    def answer(self, request: Packet) -> Packet:
-        greeting = request.header["kind"] == "greet"
+    def answer(self, request: Request[Any]) -> Answer:
+        greeting = isinstance(request, Greet)
         self._keep_up(PATIENCE_SECONDS if greeting or self.config.data else None)
-        if self._tasks is None:
-            early = self._preparation.announced if self._preparation else None
-            return Packet({"preparing": True, "declaration": early and early.model_dump_json()})
-        reply = Packet({}) if greeting else self._tasks.perform(request)
-        declaration = self._tasks.holdings.declaration
-        if greeting or request.header.get("revision", declaration.revision) != declaration.revision:
-            reply.header["declaration"] = declaration.model_dump_json()
-        return reply
+        if self._data is None:
+            return Answer(declaration=self._loading and self._loading.announced)
+        reply = self._handle(request, self._data) if isinstance(request, DataRequest) else Greeted()
+        declaration = self._data.declaration
+        news, self._declared = self._declared != declaration.revision, declaration.revision
+        return Answer(
+            reply=reply,
+            revision=declaration.revision,
+            declaration=declaration if greeting or news else None,
+        )
+
+    def _handle(self, request: DataRequest[Any], data: LocalData) -> Record:
+        if not self._bench or self._bench.data is not data or self._bench.spec != request.spec:
+            self._bench = Workbench(data, request.spec, self.settings)
+        return _HANDLERS[type(request)](request, self._bench)
 
     def _keep_up(self, patience: float | None) -> None:
-        """Prepare the data, and again when the manifest changes. The old data serves meanwhile."""
-        if not self._preparation and (
-            not self._tasks or manifest_stamp(self.config) != self._stamp
-        ):
-            self._preparation = Preparation(self.settings, self.config)
-        if not self._preparation or not self._preparation.finished_within(
-            0 if self._tasks else patience
-        ):
+        """Load the data, and again when the manifest changes. The old data serves meanwhile."""
+        if not self._loading and (not self._data or manifest_stamp(self.config) != self._stamp):
+            self._loading = Loading(self.settings, self.config)
+        if not self._loading or not self._loading.finished_within(0 if self._data else patience):
             return
-        finished, self._preparation = self._preparation, None
+        finished, self._loading = self._loading, None
         self._stamp = finished.manifest_stamp
-        if self._tasks and (error := finished.future.exception()):
+        if self._data and (error := finished.future.exception()):
             log.warning("The changed data cannot be used, so the earlier data stays: %s", error)
         else:
-            self._tasks = Tasks(finished.future.result(), self.settings, self.config)
+            self._data = finished.future.result()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from torch import Tensor, nn
 
 from fedweave_core.errors import RunError, needs_extra
@@ -15,7 +16,7 @@ from fedweave_core.modality import set_members
 from fedweave_core.paths import write_atomically
 from fedweave_core.stored.model_file import StoredModel
 from models.classifier import Classifier
-from models.linear_start import Foundation
+from models.linear_start import LinearStart
 from models.network import Network, unflatten
 
 TOLERANCE = 1e-3
@@ -27,7 +28,7 @@ class _Graph(nn.Module):
 
     def __init__(self, stored: StoredModel) -> None:
         super().__init__()
-        self.foundation = Foundation(stored.spec, stored.foundation)
+        self.start = LinearStart(stored.spec, stored.start, torch)
         self.networks = nn.ModuleList(Network(stored.spec) for _ in stored.models)
         for network, weights in zip(self.networks, stored.models.values(), strict=True):
             network.load_state_dict(unflatten(network, torch.tensor(weights)))
@@ -37,8 +38,8 @@ class _Graph(nn.Module):
 
     def forward(self, features: list[Tensor], present: Tensor) -> Tensor:
         raw = torch.cat(features, 1)
-        scaled = self.foundation.scale(raw, present)
-        logits = self.foundation.start_logits(self.foundation.opinions(raw, present), present)
+        scaled = self.start.scale(raw, present)
+        logits = self.start.logits(self.start.opinions(raw, present), present)
         # `nearest_model`'s order, as one number per model.
         has = present.float()
         unknown, lacking = has @ (1 - self.sets).T, (1 - has) @ self.sets.T
@@ -70,9 +71,9 @@ def export(run_dir: Path | str, out: Path | str | None = None) -> Path:
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     exported = session.run(None, dict(zip(names, [*features, present], strict=True)))[0]
-    classifier = Classifier(spec, stored.foundation)
-    expected = classifier.logits(stored.models, classifier.encode(raw, present)).softmax(1).cpu()
-    if not (gap := np.abs(exported - expected.numpy()).max()) <= TOLERANCE:
+    classifier = Classifier(spec, stored.start)
+    expected = softmax(classifier.logits(stored.models, classifier.encode(raw, present)), axis=1)
+    if not (gap := np.abs(exported - expected).max()) <= TOLERANCE:
         raise RunError(f"The ONNX model differs from torch by {gap:.2g}, so it was not written.")
     path = Path(out) if out else Path(run_dir) / "model.onnx"
     write_atomically(path, content)
@@ -82,7 +83,7 @@ def export(run_dir: Path | str, out: Path | str | None = None) -> Path:
 def _examples(stored: StoredModel) -> tuple[np.ndarray, np.ndarray]:
     """Random samples at the features' own scale, with every kind of gap."""
     rng, spec = np.random.default_rng(0), stored.spec
-    mean, factor = stored.foundation["mean"], stored.foundation["factor"]
+    mean, factor = stored.start.mean, stored.start.factor
     noise = rng.standard_normal((CHECKED_SAMPLES, spec.features), np.float32)
     present = rng.random((CHECKED_SAMPLES, len(spec.sensors))) < 0.6
     return mean + noise / np.where(factor > 0, factor, 1), present

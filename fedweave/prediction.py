@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from client_app.data.extraction import extract_features
 from fedweave_core.errors import DataError
@@ -34,7 +35,7 @@ class Model:
         self.stored, self.models_dir = stored, models_dir
         self.classes = stored.spec.classes
         self.modalities = stored.spec.modalities
-        self._classifier = Classifier(stored.spec, stored.foundation)
+        self._classifier = Classifier(stored.spec, stored.start)
 
     def predict(self, samples: Inputs) -> pd.DataFrame:
         """A row per input row: its columns, `prediction`, and `probability_<class>`.
@@ -75,5 +76,5 @@ class Model:
             rows = slice(first, first + SAMPLES_AT_ONCE)
             encoded = self._classifier.encode(raw[rows], present[rows])
             logits = self._classifier.logits(self.stored.models, encoded)
-            probabilities[rows] = logits.softmax(1).cpu().numpy()
+            probabilities[rows] = softmax(logits, axis=1)
         return probabilities, present.sum(1) > 0

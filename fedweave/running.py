@@ -12,7 +12,8 @@ from fedweave_core.errors import SettingsError
 from fedweave_core.experiment import DATA_SETTINGS, load_settings
 from fedweave_core.progress import show_log
 from fedweave_core.settings import Settings
-from server_app.run_folder import SETTINGS, SUMMARY, fresh_folder
+from fedweave_core.stored.run_layout import SETTINGS, SUMMARY
+from server_app.run_folder import fresh_folder
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A node's own configuration: what `flower-supernode --node-config` was given."""
 
+import socket
 from pathlib import Path
 
 from pydantic import Field
@@ -20,3 +21,7 @@ class NodeConfig(Schema):
     allow_embedding_upload: bool = False
     partition_id: Int = Field(0, ge=0)
     num_partitions: Int = Field(1, ge=1)
+
+    @property
+    def node_name(self) -> str:
+        return (self.name or socket.gethostname()) if self.data else f"share-{self.partition_id}"

@@ -13,16 +13,17 @@ from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.modality_sets import nearest_model
 from fedweave_core.protocol.model_spec import ModelSpec, Sensor
-from models.linear_start import Foundation
+from fedweave_core.protocol.start import Start
+from models.linear_start import LinearStart
 from models.network import compute_device, initial_network, unflatten
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """Samples after the foundation, which is all that stays the same from round to round."""
+    """Samples after the start, which is all that stays the same from round to round."""
 
     features: Tensor
-    opinions: Tensor
+    opinions: np.ndarray
     present: np.ndarray
 
 
@@ -54,10 +55,10 @@ def _check_extractor(name: str, features: Features, sensor: Sensor) -> None:
 class Classifier:
     """The start plus the network. Validation, testing and prediction all go through here."""
 
-    def __init__(self, spec: ModelSpec, foundation: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, spec: ModelSpec, start: Start) -> None:
         self.spec = spec
         self.device = compute_device()
-        self.foundation = Foundation(spec, foundation).to(self.device)
+        self.start = LinearStart(spec, start)
         self.network = initial_network(spec, 0, residual=False).to(self.device).eval()
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -65,23 +66,21 @@ class Classifier:
         return torch.from_numpy(array if array.flags.writeable else array.copy()).to(self.device)
 
     def encode(self, raw: np.ndarray, present: np.ndarray) -> Encoded:
-        inputs = self.tensor(raw), self.tensor(present)
-        return Encoded(self.foundation.scale(*inputs), self.foundation.opinions(*inputs), present)
+        features = self.tensor(self.start.scale(raw, present))
+        return Encoded(features, self.start.opinions(raw, present), present)
 
     @torch.no_grad()
     def logits(
         self, models: Mapping[str, np.ndarray], samples: Encoded, keep: np.ndarray | None = None
-    ) -> Tensor:
+    ) -> np.ndarray:
         """Score each sample with the model nearest to its modalities, or to those in `keep`."""
         present = samples.present if keep is None else samples.present & keep
         mask, features = self.tensor(present), samples.features
-        if keep is not None and not self.spec.masking:
-            features = self.foundation.hide_absent(features, mask)
-        logits = self.foundation.start_logits(samples.opinions, mask)
+        logits = self.tensor(self.start.logits(samples.opinions, present))
         for name, rows in self._route(list(models), present).items():
             weights = unflatten(self.network, self.tensor(models[name]))
             logits[rows] += functional_call(self.network, weights, (features[rows], mask[rows]))[0]
-        return logits
+        return logits.cpu().numpy()
 
     def _route(self, models: list[str], present: np.ndarray) -> Mapping[str, slice | Tensor]:
         if len(models) == 1:

@@ -1,65 +1,136 @@
-"""The part of the model that statistics fix and training leaves alone."""
+"""Build and apply a model's start: feature scaling and linear classifiers. It needs no torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.protocol.start import Start
 
 MAX_DEVIATIONS = 6.0
 
 
-def unit_rows(features: Tensor) -> Tensor:
+@dataclass(frozen=True)
+class LinearClassifier:
+    """logits = (features - centre) @ weights + bias."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+
+    def __add__(self, other: Self) -> "LinearClassifier":
+        return LinearClassifier(self.weights + other.weights, self.bias + other.bias)
+
+    def __mul__(self, factor: float) -> "LinearClassifier":
+        return LinearClassifier(self.weights * np.float32(factor), self.bias * np.float32(factor))
+
+
+class Scaling(NamedTuple):
+    """The fields of a `Start` that scale the network's input."""
+
+    mean: np.ndarray
+    factor: np.ndarray
+    scaled: np.ndarray
+
+    @classmethod
+    def without_data(cls, spec: ModelSpec) -> Self:
+        """Rows of length 1 become values of about 1."""
+        widths = [sensor.features for sensor in spec.sensors.values()]
+        factor = np.sqrt(np.repeat(widths, widths)).astype(np.float32)
+        return cls(np.zeros_like(factor), factor, np.zeros(len(widths), bool))
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Linear classifiers by modality set. Their weights span only the set's own columns."""
+
+    centre: np.ndarray
+    prior: np.ndarray
+    singles: Mapping[str, LinearClassifier]
+    sets: Mapping[tuple[str, ...], LinearClassifier]  # these have their prior in the bias
+    bounded: bool = False
+
+
+def assemble_start(spec: ModelSpec, scaling: Scaling, solution: Solution | None = None) -> Start:
+    """The solution as dense arrays. With none, all logits are zero."""
+    names, features, classes = spec.modalities, spec.features, len(spec.classes)
+    solution = solution or Solution(np.zeros(features), np.zeros(classes), {}, {})
+    single_weights = np.zeros((features, classes), np.float32)
+    set_weights = np.zeros((len(solution.sets), features, classes), np.float32)
+    biases = np.zeros((len(names) + len(solution.sets), classes), np.float32)
+    for name, linear in solution.singles.items():
+        single_weights[spec.columns[name]] = linear.weights
+        biases[names.index(name)] = linear.bias
+    for index, (members, linear) in enumerate(solution.sets.items()):
+        set_weights[index, spec.columns_of(members)] = linear.weights
+        biases[len(names) + index] = linear.bias
+    sets = [[name in members for name in names] for members in solution.sets]
+    return Start(
+        **scaling._asdict(),
+        bounded=np.array(solution.bounded),
+        centre=solution.centre.astype(np.float32),
+        prior=solution.prior.astype(np.float32),
+        covered=np.array([name in solution.singles for name in names]),
+        sets=np.array(sets, bool).reshape(-1, len(names)),
+        single_weights=single_weights,
+        set_weights=set_weights,
+        biases=biases,
+    )
+
+
+def unit_rows(features: Any, xp: ModuleType = np) -> Any:
     """A normalisation that needs no data: damp large values, then shorten rows to length 1."""
-    damped = features.sign() * features.abs().log1p()
-    return damped / damped.square().sum(-1, keepdim=True).sqrt().clamp(min=1)
+    damped = xp.sign(features) * xp.log1p(abs(features))
+    return damped / xp.clip(xp.sqrt((damped * damped).sum(-1)), 1, None)[..., None]
 
 
-class Foundation(nn.Module):
-    """Feature scaling and the closed-form start. `docs/runs.md` lists the arrays.
+class LinearStart:
+    """A `Start` at work on numpy arrays. The ONNX export traces this same code with `xp=torch`."""
 
-    The start holds a linear classifier for each of some modality sets, and one per modality
-    whose logits are added up for any other set.
-    """
+    def __init__(self, spec: ModelSpec, start: Start, xp: ModuleType = np) -> None:
+        self.xp, self.columns = xp, list(spec.columns.values())
+        self.scaled, self.bounded = start.scaled.tolist(), bool(start.bounded)
+        if xp is not np:
+            start = start.model_copy(update={name: xp.tensor(array) for name, array in start})
+        self.start = start
 
-    def __init__(self, spec: ModelSpec, arrays: Mapping[str, np.ndarray]) -> None:
-        super().__init__()
-        self.columns = list(spec.columns.values())
-        self.scaled = arrays["scaled"].tolist()
-        self.bounded = bool(arrays["bounded"])
-        for name in arrays.keys() - {"scaled", "bounded"}:
-            self.register_buffer(name, torch.tensor(arrays[name]))
-
-    def hide_absent(self, features: Tensor, present: Tensor) -> Tensor:
-        """Zero the columns of absent modalities, whatever they held."""
-        parts = zip(self.columns, present.split(1, dim=1), strict=True)
-        return torch.cat([torch.where(own, features[:, columns], 0) for columns, own in parts], 1)
-
-    def scale(self, raw: Tensor, present: Tensor) -> Tensor:
+    def scale(self, raw: Any, present: Any) -> Any:
         """The network's input."""
-        parts = [
-            raw[:, columns] if scaled else unit_rows(raw[:, columns])
-            for columns, scaled in zip(self.columns, self.scaled, strict=True)
-        ]
-        standard = (torch.cat(parts, 1) - self.get_buffer("mean")) * self.get_buffer("factor")
-        return self.hide_absent(standard.clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS), present)
+        normalised = self._normalised(raw, [not scaled for scaled in self.scaled])
+        standard = (self._hide_absent(normalised, present) - self.start.mean) * self.start.factor
+        return self._hide_absent(self.xp.clip(standard, -MAX_DEVIATIONS, MAX_DEVIATIONS), present)
 
-    def opinions(self, raw: Tensor, present: Tensor) -> Tensor:
-        """The logits of each of the start's classifiers: samples by classifiers by classes."""
-        if self.bounded:
-            raw = torch.cat([unit_rows(raw[:, columns]) for columns in self.columns], 1)
-        centred = self.hide_absent(raw - self.get_buffer("centre"), present)
-        single_weights, set_weights = map(self.get_buffer, ("single_weights", "set_weights"))
-        singles = [centred[:, columns] @ single_weights[columns] for columns in self.columns]
-        sets = [centred @ weights for weights in set_weights.unbind()]
-        return torch.stack(singles + sets, 1) + self.get_buffer("biases")
+    def opinions(self, raw: Any, present: Any) -> Any:
+        """The logits of each classifier: samples by classifiers by classes."""
+        start, raw = self.start, self._normalised(raw, [self.bounded] * len(self.columns))
+        centred = self._hide_absent(raw - start.centre, present)
+        singles = [centred[:, columns] @ start.single_weights[columns] for columns in self.columns]
+        sets = [centred @ weights for weights in start.set_weights]
+        return self.xp.stack(singles + sets, 1) + start.biases
 
-    def start_logits(self, opinions: Tensor, present: Tensor) -> Tensor:
+    def logits(self, opinions: Any, present: Any) -> Any:
         """Pick the classifier for exactly these modalities, or else add up the single ones."""
-        known = present & self.get_buffer("covered")
-        matches = (known.unsqueeze(1) == self.get_buffer("sets")).all(-1)
-        unmatched = ~matches.any(-1, keepdim=True)
-        chosen = torch.cat([known & unmatched, matches], 1)
-        return (opinions * chosen.unsqueeze(-1)).sum(1) + self.get_buffer("prior") * unmatched
+        known = present & self.start.covered
+        matches = (known[:, None] == self.start.sets).all(-1)
+        unmatched = ~matches.any(-1)[:, None]
+        chosen = self.xp.concatenate([known & unmatched, matches], 1)
+        return (opinions * chosen[..., None]).sum(1) + self.start.prior * unmatched
+
+    def _normalised(self, raw: Any, chosen: Sequence[bool]) -> Any:
+        if not any(chosen):
+            return raw
+        with np.errstate(invalid="ignore"):  # an absent modality may hold anything
+            parts = [
+                unit_rows(raw[:, columns], self.xp) if normalise else raw[:, columns]
+                for columns, normalise in zip(self.columns, chosen, strict=True)
+            ]
+        return self.xp.concatenate(parts, 1)
+
+    def _hide_absent(self, features: Any, present: Any) -> Any:
+        parts = [
+            self.xp.where(present[:, index : index + 1], features[:, columns], 0)
+            for index, columns in enumerate(self.columns)
+        ]
+        return self.xp.concatenate(parts, 1)

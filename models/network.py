@@ -65,10 +65,18 @@ class Network(nn.Module):
         self.fusion = Fusion(spec)
 
     def forward(self, features: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """`features` are scaled, side by side, and zero where a modality is absent."""
+        """`features` are scaled and side by side."""
+        features = self.hide_absent(features, present)
         parts = zip(self.projections, self.columns.values(), strict=True)
         projected = [projection(features[:, columns]) for projection, columns in parts]
         return self.fusion(torch.stack(projected, 1), present)
+
+    def hide_absent(self, features: Tensor, present: Tensor) -> Tensor:
+        """Zero the absent modalities for a head that does not mask them."""
+        if self.fusion.masking:
+            return features
+        parts = zip(self.columns.values(), present.split(1, dim=1), strict=True)
+        return torch.cat([features[:, columns] * own for columns, own in parts], 1)
 
     @cached_property
     def layout(self) -> dict[str, slice]:

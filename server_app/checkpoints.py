@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from fedweave_core.errors import RunError
 from fedweave_core.metrics import Score
@@ -19,10 +20,21 @@ from fedweave_core.stored.model_file import (
     encode_stored,
     read_stored,
 )
+from server_app.privacy import Budget
 from server_app.selection import Candidate
 from server_app.start.statistics import Statistics
 
 KEPT = 2
+
+
+class Notes(BaseModel):
+    """Facts about the run so far, for the summary."""
+
+    start: str
+    data: tuple[int, float]  # a digest of a simulation's samples
+    privacy: Budget | None
+    start_val_macro_f1: float | None = None
+    msa_weights: dict[str, dict[str, float]] = {}  # what each model took from each modality set
 
 
 @dataclass
@@ -34,7 +46,7 @@ class Progress:
     strategy: dict[str, np.ndarray]
     best: Candidate | None
     record: dict[str, Any]  # this round's metrics; its validation arrives with the next round
-    notes: dict[str, Any]  # facts about the run so far, for the summary
+    notes: Notes
 
 
 class Checkpoints:
@@ -52,7 +64,7 @@ class Checkpoints:
         header = {
             "round": progress.round,
             "record": progress.record,
-            "notes": progress.notes,
+            "notes": progress.notes.model_dump(),
             "model": model.header,
         }
         arrays = prefixed("model", model.arrays) | prefixed("strategy", progress.strategy)
@@ -130,5 +142,5 @@ def _decode(stored: Packet) -> Progress:
         strategy=stored.under("strategy"),
         best=best,
         record=header["record"],
-        notes=header["notes"],
+        notes=Notes.model_validate(header["notes"]),
     )

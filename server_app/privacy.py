@@ -12,11 +12,12 @@ from flwr.app import Array, ArrayRecord, Message, MessageType, MetricRecord, Rec
 
 from fedweave_core.errors import needs_extra
 from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.protocol.moments import Parts
+from fedweave_core.protocol.start import Start
 from fedweave_core.settings import Settings
-from server_app.checks import shortened
-from server_app.nodes.device_grid import SAMPLES, WEIGHTS
-from server_app.start.closed_form import Linear
-from server_app.start.scaling import Parts, Start, agreed_scaling, start_arrays
+from models.linear_start import LinearClassifier, Scaling, Solution, assemble_start
+from server_app.influence import shortened
+from strategies.records import SAMPLES, WEIGHTS
 
 STATISTICS_SHARE = 0.7  # of epsilon, which the statistics alone would spend
 TOTAL_NOISE = 0.01  # per weight over the whole run; sets the default clipping norm
@@ -86,23 +87,21 @@ class Budget:
         return Message(content, reply_to=Message(RecordDict(), 0, MessageType.TRAIN))
 
 
-def private_foundation(
-    parts: Parts, spec: ModelSpec, budget: Budget, *, closed_form: bool
-) -> dict[str, np.ndarray]:
+def private_start(parts: Parts, spec: ModelSpec, budget: Budget, *, closed_form: bool) -> Start:
     """Centring and a nearest-class-mean start, from noisy sums. Validation data has no say.
 
     A device adds at most length 1 to each part's counts, and at most length 1 to its sums.
     """
     noise, rng = budget.statistics_noise * math.sqrt(2 * len(parts)), secret_generator()
-    scaling, singles = agreed_scaling([], spec), {}
+    scaling, singles = Scaling.without_data(spec), {}
     for part, moments in parts:
         counts = np.maximum(rng.normal(moments.counts, noise), max(noise, 1))
         sums = rng.normal(moments.sums, noise)
         mean, energy = sums.sum(0) / counts.sum(), sums.shape[1] * noise**2
         mean_noise = energy * len(counts) / counts.sum() ** 2
         variance = max(1 - mean @ mean + mean_noise, MIN_VARIANCE)
-        scaling["mean"][part.indices] = mean
-        scaling["factor"][part.indices] /= math.sqrt(variance + mean_noise)
+        scaling.mean[part.indices] = mean
+        scaling.factor[part.indices] /= math.sqrt(variance + mean_noise)
 
         # Shrink each class towards the overall mean by the share of its offset that is noise.
         offsets = sums / counts[:, None] - mean
@@ -110,7 +109,7 @@ def private_foundation(
         offsets *= np.maximum(1 - offset_noise / np.square(offsets).sum(1), 0)[:, None]
         means = np.zeros((len(mean), len(spec.classes)))
         means[:, part.classes] = offsets.T
-        nearest_mean = Linear(means, -np.square(means).sum(0) / 2)
+        nearest_mean = LinearClassifier(means, -np.square(means).sum(0) / 2)
         singles[part.modalities[0]] = nearest_mean * (SHARPNESS / variance)
-    start = Start(scaling["mean"], np.zeros(len(spec.classes)), singles, {}, bounded=True)
-    return scaling | start_arrays(start if closed_form else None, spec)
+    solution = Solution(scaling.mean, np.zeros(len(spec.classes)), singles, {}, bounded=True)
+    return assemble_start(spec, scaling, solution if closed_form else None)

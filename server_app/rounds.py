@@ -1,9 +1,7 @@
 """The one round loop, for every way of running."""
 
-import math
 import time
-import zlib
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from flwr.app import Array, ConfigRecord
@@ -11,21 +9,19 @@ from flwr.app import Array, ConfigRecord
 from fedweave_core.errors import RunError
 from fedweave_core.modality_sets import SHARED
 from fedweave_core.progress import log, progress
-from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.seeds import generator
-from fedweave_core.stored.model_file import StoredModel
 from models.network import initial_network
 from server_app.checkpoints import Progress
-from server_app.nodes.device_grid import WEIGHTS, DeviceGrid
-from server_app.nodes.requests import Fleet
-from server_app.privacy import Budget
+from server_app.nodes.device_grid import DeviceGrid
+from server_app.nodes.fleet import Fleet
 from server_app.run_folder import RunFolder
-from server_app.selection import Candidate, better, overall
-from server_app.start.builder import Groundwork
+from server_app.selection import Candidate, Validation, better, overall
+from server_app.start.builder import StartBuilder
 from server_app.strategy import cohort_size, make_strategy
+from server_app.training import Training
 from strategies import FedCor
 from strategies.msa import SEPARATOR, join_models, split_models
-from strategies.records import Resumable
+from strategies.records import WEIGHTS, Resumable
 
 CHECKPOINT_SECONDS = 1.0  # faster rounds are simulated, and repeat exactly after a crash
 DEFAULT_VALIDATE_EVERY = 5
@@ -36,25 +32,15 @@ MAX_EMPTY_ROUNDS = 10
 class Rounds:
     """Owns what `Strategy.start` lacks: seeded sampling, round numbers and checkpoints."""
 
-    def __init__(self, fleet: Fleet, folder: RunFolder) -> None:
-        self.fleet, self.folder, self.settings = fleet, folder, fleet.settings
-        saved = folder.checkpoints.load()
-        self.groundwork = Groundwork(fleet, folder.checkpoints)
-        earlier = saved.model if saved else self.groundwork.statistics
-        spec = fleet.assemble(earlier.spec if earlier else None)
-        self.grid = DeviceGrid(fleet)
-        self.grid.update_roster()
-        layout = initial_network(spec, 0, residual=False).layout
-        self.strategy = make_strategy(self.settings, layout, self.grid)
-        log.info(
-            "%d devices, %d classes, modalities: %s.",
-            len(self.grid.available),
-            len(spec.classes),
-            ", ".join(spec.modalities),
-        )
-        self.state = self._resume(saved) if saved else self._begin(spec)
-        privacy = self.state.notes["privacy"]
-        self.budget = Budget(**privacy) if privacy else None
+    def __init__(
+        self, fleet: Fleet, folder: RunFolder, builder: StartBuilder, state: Progress
+    ) -> None:
+        self.fleet, self.folder, self.builder, self.state = fleet, folder, builder, state
+        self.settings, self.budget = fleet.settings, state.notes.privacy
+        self.training = Training(fleet)
+        self.strategy = make_strategy(fleet, initial_network(fleet.spec, 0, residual=False).layout)
+        if isinstance(self.strategy, Resumable):
+            self.strategy.state = state.strategy
         self._last_saved = time.monotonic()
         self._empty_rounds = 0
 
@@ -66,74 +52,36 @@ class Rounds:
                 last = self.state.round == self.settings.rounds
                 if last or time.monotonic() - self._last_saved >= CHECKPOINT_SECONDS:
                     # Ending now would fail on the same disk, and lose a fleet's unsaved rounds.
-                    while not self._save() and last and not self.fleet.simulated:
+                    while not self._save() and last and not self.fleet.hosting.dependable:
                         time.sleep(FULL_DISK_SECONDS)
                 advance(1)
         # This comes after the last checkpoint, so that a run made longer equals a long run.
-        self._refresh_fleet()
-        self.grid.begin_round(
-            self.state.round + 1, self.state.model.foundation, self.state.model.models
-        )
-        self.grid.send_and_receive([])
-        self._close_record(validated=True)
+        self.fleet.refresh()
+        last_look = self.training.run(self.state.round + 1, self.state.model, [], validate=True)
+        self._close_record(last_look.validation)
         self.folder.flush_metrics()
         assert self.state.best
         return self.state.best
 
-    def _begin(self, spec: ModelSpec) -> Progress:
-        budget, devices = None, len(self.grid.available)
-        if self.settings.privacy_epsilon:
-            budget = Budget.calibrate(self.settings, devices, cohort_size(self.settings, devices))
-        foundation = self.groundwork.lay(budget)
-        closed_form = bool(foundation["covered"].any())
-        network = initial_network(spec, self.settings.seed, residual=closed_form)
-        model = StoredModel(spec, foundation, {SHARED: network.flatten()})
-        notes = {
-            "start": "closed-form" if closed_form else "random",
-            "data": self._data_digest(),
-            "privacy": budget and asdict(budget),
-        }
-        return Progress(0, model, {}, None, {}, notes)
-
-    def _resume(self, saved: Progress) -> Progress:
-        (devices, magnitude), (now, magnitude_now) = saved.notes["data"], self._data_digest()
-        if devices != now or not math.isclose(magnitude, magnitude_now, rel_tol=1e-5):
-            raise RunError(
-                f"The data has changed since the run in {self.folder.path} began. "
-                "Restore it, or start a new run with another --out."
-            )
-        log.info("Resuming after round %d.", saved.round)
-        if isinstance(self.strategy, Resumable):
-            self.strategy.state = saved.strategy
-        self.folder.rewind_metrics(max(saved.round - 1, 0))
-        return saved
-
-    def _data_digest(self) -> tuple[int, float]:
-        """What a simulation's devices hold. A real fleet's data may change."""
-        devices = sorted(self.grid.devices.items()) if self.fleet.simulated else []
-        checksum = zlib.crc32(repr([device.model_dump() for _, device in devices]).encode())
-        return checksum, sum(node.magnitude for node in self.fleet.declarations.values())
-
-    def _refresh_fleet(self) -> None:
-        self.fleet.wait_for_nodes()
-        self.grid.update_roster()
-
     def _train_round(self) -> None:
-        state, link, began = self.state, self.fleet.link, time.perf_counter()
+        state, link, began = self.state, self.fleet.requests.transport, time.perf_counter()
         number, traffic = state.round + 1, (link.bytes_sent, link.bytes_received)
-        self._refresh_fleet()
-        foundation = self.groundwork.renew(state.model.foundation)
-        renewed = foundation is not state.model.foundation
-        state.model = replace(state.model, foundation=foundation)
-        self.grid.update_roster()
-        self.grid.visible = self._cohort(number)
-        validate = renewed or state.round <= 1 or state.round % self._validate_every() == 0
-        self.grid.begin_round(number, foundation, state.model.models if validate else None)
+        self.fleet.refresh()
+        if renewed := self.builder.renewed(state.model.start):
+            state.model = replace(state.model, start=renewed)
+            self.fleet.refresh()
+        cohort = self._cohort(number)
+        validate = bool(renewed) or state.round <= 1 or state.round % self._interval(cohort) == 0
 
+        grid = DeviceGrid(
+            cohort,
+            lambda probes: self.training.run(number, state.model, probes, probe=True).replies,
+        )
         arrays = join_models({n: {WEIGHTS: Array(w)} for n, w in state.model.models.items()})
-        messages = self.strategy.configure_train(number, arrays, ConfigRecord(), self.grid)
-        replies = self.grid.send_and_receive(messages)
-        self._close_record(validated=validate)
+        messages = list(self.strategy.configure_train(number, arrays, ConfigRecord(), grid))
+        result = self.training.run(number, state.model, messages, validate=validate)
+        replies = result.replies
+        self._close_record(result.validation if validate else None)
         merged = (
             [self.budget.merge(state.model.models[SHARED], replies)] if self.budget else replies
         )
@@ -147,14 +95,13 @@ class Rounds:
         state.record = {
             "round": number,
             "devices": len(replies),
-            "loss": None if math.isnan(self.grid.loss) else self.grid.loss,
+            "loss": result.loss,
             "seconds": round(time.perf_counter() - began, 4),
             "bytes_down": link.bytes_sent - traffic[0],
             "bytes_up": link.bytes_received - traffic[1],
-            "dropped": self.fleet.dropped,
+            "dropped": self.fleet.requests.take_dropped(),
         }
-        self.fleet.dropped = []
-        self._empty_rounds = 0 if replies or not self.grid.visible else self._empty_rounds + 1
+        self._empty_rounds = 0 if replies or not cohort else self._empty_rounds + 1
         if self._empty_rounds >= min(MAX_EMPTY_ROUNDS, self.settings.rounds):
             raise RunError(
                 f"No device gave a usable update in {self._empty_rounds} rounds; the warnings "
@@ -162,7 +109,7 @@ class Rounds:
             )
 
     def _cohort(self, number: int) -> list[int]:
-        available = self.grid.available
+        available = self.fleet.available
         size = cohort_size(self.settings, len(available))
         if isinstance(self.strategy, FedCor):  # it chooses for itself
             self.strategy.cohort = size
@@ -172,17 +119,19 @@ class Rounds:
         chosen = generator(self.settings.seed, "cohort", number).choice(len(available), size, False)
         return [available[index] for index in chosen]
 
-    def _validate_every(self) -> int:
+    def _interval(self, cohort: list[int]) -> int:
         """Validation is free on a real fleet whose devices all train, so it happens every round."""
-        everyone = len(self.grid.visible) == len(self.grid.available) and not self.fleet.simulated
+        everyone = (
+            len(cohort) == len(self.fleet.available) and self.fleet.policy.validates_full_rounds
+        )
         return self.settings.validate_every or (1 if everyone else DEFAULT_VALIDATE_EVERY)
 
-    def _close_record(self, *, validated: bool) -> None:
+    def _close_record(self, validation: Validation | None) -> None:
         """Finish the previous round's line, now that its model has been out for validation."""
         state, record = self.state, dict(self.state.record)
-        if validated:
-            challenger = Candidate(state.round, state.model, self.grid.validation)
-            closed_form = state.notes["start"] == "closed-form"
+        if validation is not None:
+            challenger = Candidate(state.round, state.model, validation)
+            closed_form = state.notes.start == "closed-form"
             # Choosing a round by its validation score would spend privacy.
             state.best = better(
                 None if self.budget else state.best, challenger, closed_form=closed_form
@@ -192,12 +141,12 @@ class Rounds:
         if state.round:
             self.folder.add_metrics(record)
         else:
-            state.notes["start_val_macro_f1"] = record.get("val_macro_f1")
+            state.notes.start_val_macro_f1 = record.get("val_macro_f1")
 
     def _note_msa_weights(self, weights: dict[str, Any]) -> None:
         for key, weight in weights.items():
             model, source = key.split(SEPARATOR)
-            totals = self.state.notes.setdefault("msa_weights", {}).setdefault(model, {})
+            totals = self.state.notes.msa_weights.setdefault(model, {})
             totals[source] = totals.get(source, 0.0) + weight
 
     def _save(self) -> bool:

@@ -16,13 +16,8 @@ from fedweave_core.errors import RunError
 from fedweave_core.experiment import read_yaml
 from fedweave_core.paths import write_atomically
 from fedweave_core.settings import Settings
+from fedweave_core.stored.run_layout import CHECKPOINTS, LOCK, METRICS, SETTINGS
 from server_app.checkpoints import Checkpoints
-
-SETTINGS = "settings.yaml"
-METRICS = "metrics.jsonl"
-SUMMARY = "summary.json"
-DELIVERED = "delivered.json"
-LOCK = ".lock"
 
 
 def changeable(settings: Settings) -> set[str]:
@@ -49,7 +44,7 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.checkpoints = Checkpoints(path / "checkpoints")
+        self.checkpoints = Checkpoints(path / CHECKPOINTS)
         self._unwritten: list[str] = []
         self._metrics_size = 0
 

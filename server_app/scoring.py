@@ -10,44 +10,38 @@ import numpy as np
 from fedweave_core.errors import RunError
 from fedweave_core.metrics import Score
 from fedweave_core.modality import set_name
-from fedweave_core.protocol.model_spec import MAX_SAMPLES
-from fedweave_core.protocol.packet import Packet
+from fedweave_core.protocol.messages.score import ScoreModel
+from fedweave_core.protocol.scores import pooled_score
 from fedweave_core.stored.model_file import StoredModel
-from server_app.checks import checked_array, pool_scores, read_scores
-from server_app.nodes.device_grid import DeviceGrid, device_id
+from server_app.nodes.fleet import Fleet, device_id
 
 METRICS = ("accuracy", "macro_f1")
 
 
-def score_model(model: StoredModel, grid: DeviceGrid) -> dict[str, Any]:
-    """A simulated device is scored on all test samples, a real one on its own."""
-    fleet, names, classes = grid.fleet, model.spec.modalities, len(model.spec.classes)
-    fleet.idle_nodes()
-    fleet.wait_for_nodes()
-    grid.update_roster()
-    owned = {key: set_name(grid.modalities_of(key)) for key in grid.devices}
+def score_model(model: StoredModel, fleet: Fleet) -> dict[str, Any]:
+    """A device is scored on its own test samples, or on the common ones with its modalities."""
+    fleet.requests.idle_nodes()
+    fleet.refresh()
+    names, ready = model.spec.modalities, fleet.requests.ready
+    owned = {key: set_name(device.modalities) for key, device in fleet.devices.items()}
     but_one = [set_name(set(names) - {name}) for name in names if len(names) > 1]
     sets = list(dict.fromkeys([set_name(names), *names, *but_one, *sorted(owned.values())]))
-
-    def read(node: int, reply: Packet) -> tuple[np.ndarray, np.ndarray | None]:
-        scores = read_scores(reply, 1 + len(sets), classes, simulated=fleet.simulated)
-        if not fleet.simulated:
-            return scores, None
-        return scores, checked_array(reply, "confusion", (classes, classes), MAX_SAMPLES)
-
-    packet, ready = model.to_packet(), fleet.ready
-    request = fleet.request("test", packet.arrays, models=list(model.models), sets=sets)
-    replies = fleet.ask(dict.fromkeys(ready, request), read, quorum=1)
+    request = ScoreModel(
+        spec=fleet.spec, policy=fleet.policy, start=model.start, models=model.models, sets=sets
+    )
+    replies = fleet.requests.ask(dict.fromkeys(ready, request), quorum=1)
     if len(replies) < fleet.settings.quorum * len(ready):
         raise RunError("Too few devices sent their test scores. Resume the run to ask again.")
-    scores = {node: own for node, (own, _) in replies.items()}
-    by_set = {name: pool_scores(scores, 1 + index) for index, name in enumerate(sets)}
-    if fleet.simulated:
+    everything, *of_sets = (
+        pooled_score([reply.scores[index] for reply in replies.values()])
+        for index in range(1 + len(sets))
+    )
+    by_set, owners = dict(zip(sets, of_sets, strict=True)), Counter(owned.values())
+    if fleet.hosting.common_test:
         by_device = {key: by_set[name] for key, name in owned.items()}
     else:
-        by_device = {device_id(ready[node].name): Score(*own[0]) for node, own in scores.items()}
-    confusions = [confusion for _, confusion in replies.values() if confusion is not None]
-    owners, everything = Counter(owned.values()), pool_scores(scores, 0)
+        by_device = {device_id(ready[n].name): Score(*r.scores[0]) for n, r in replies.items()}
+    confusions = [reply.confusion for reply in replies.values() if reply.confusion is not None]
     return {
         **_numbers(everything),
         **_over_devices([score for score in by_device.values() if score.samples]),
@@ -60,8 +54,8 @@ def score_model(model: StoredModel, grid: DeviceGrid) -> dict[str, Any]:
         "classes": model.spec.classes,
         "confusion": np.sum(confusions, axis=0).tolist() if confusions else None,
         "devices": [
-            {**device.model_dump(exclude_none=True), **_numbers(by_device.get(key))}
-            for key, device in sorted(grid.devices.items(), key=lambda item: item[1].name)
+            {**device.declared.model_dump(exclude_none=True), **_numbers(by_device.get(key))}
+            for key, device in sorted(fleet.devices.items(), key=lambda item: item[1].declared.name)
         ],
     }
 

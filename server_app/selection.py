@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fedweave_core.metrics import Score, mean_score
 from fedweave_core.stored.model_file import StoredModel
-from server_app.checks import capped
+from server_app.influence import capped
 
 # A score per real node, or one for a whole simulation.
 Validation = dict[str, Score]

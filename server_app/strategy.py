@@ -6,7 +6,7 @@ from typing import Any
 from flwr.serverapp.strategy import FedProx, Strategy
 
 from fedweave_core.settings import Settings
-from server_app.nodes.device_grid import DeviceGrid
+from server_app.nodes.fleet import Fleet
 from strategies import MSA, AutoFedStyle, FedCor, FedMAC, FedRS, ResumableFedAvgM
 
 DEFAULT_PARTICIPATION = 0.1
@@ -19,8 +19,9 @@ def cohort_size(settings: Settings, devices: int) -> int:
     return min(devices, max(MIN_DEFAULT_COHORT, int(DEFAULT_PARTICIPATION * devices + 1e-9)))
 
 
-def make_strategy(settings: Settings, layout: Mapping[str, slice], grid: DeviceGrid) -> Strategy:
+def make_strategy(fleet: Fleet, layout: Mapping[str, slice]) -> Strategy:
     """Our loop draws the cohort, so each strategy takes all the nodes that it is shown."""
+    settings = fleet.settings
     everyone: dict[str, Any] = {"min_train_nodes": 0, "min_available_nodes": 0}
     stepped = {**everyone, "server_learning_rate": settings.server_learning_rate}
     adaptive = {
@@ -29,7 +30,7 @@ def make_strategy(settings: Settings, layout: Mapping[str, slice], grid: DeviceG
         "history_rounds": settings.history_rounds,
         "agreement_floor": settings.agreement_floor,
         "layout": layout,
-        "modalities_of": None if settings.privacy_epsilon else grid.modalities_of,
+        "modalities_of": None if settings.privacy_epsilon else fleet.modalities_of,
     }
     match settings.strategy:
         case "fedmac":
@@ -47,5 +48,5 @@ def make_strategy(settings: Settings, layout: Mapping[str, slice], grid: DeviceG
         case "autofed":
             return AutoFedStyle(**stepped)
         case "fedcor":
-            cohort = cohort_size(settings, len(grid.available))
+            cohort = cohort_size(settings, len(fleet.available))
             return FedCor(cohort=cohort, seed=settings.seed, **stepped)

@@ -11,7 +11,10 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message
 from flwr.common import log
 
-from fedweave_core.protocol.model_spec import MAX_SAMPLES
+from fedweave_core.protocol.declaration import MAX_SAMPLES
+
+WEIGHTS = "weights"  # the one array of fedweave's own models
+SAMPLES = "num-examples"
 
 State = dict[str, np.ndarray]
 

@@ -11,8 +11,8 @@ from client_app.node import release, serve
 from fedweave.flower.in_process import InProcessGrid
 from fedweave_core.experiment import load_settings
 from fedweave_core.protocol.envelope import packet_bytes, packet_record
+from fedweave_core.protocol.messages.base import Answer, Call
 from fedweave_core.protocol.model_spec import ModelSpec, Sensor
-from fedweave_core.protocol.packet import Packet
 from fedweave_core.stored.model_file import StoredModel, read_stored
 from server_app.app import conduct
 
@@ -51,6 +51,15 @@ def final_state(folder):
     return read_stored(max((folder / "checkpoints").glob("round-*"))).arrays
 
 
+def round_of(request):
+    return getattr(request, "round", None)
+
+
+def changed(answer, **fields):
+    """The answer, with other values in its reply."""
+    return answer.model_copy(update={"reply": answer.reply | fields})
+
+
 def weights(folder):
     return StoredModel.read(folder).models
 
@@ -82,12 +91,11 @@ class RealFleet(InProcessGrid):
         replies = []
         for message in messages:
             config = self.contexts[message.metadata.dst_node_id].node_config
-            request = packet_bytes(message.content)
-            reply = Packet.from_bytes(serve(request, config))
-            reply = self.meddle(config["name"], Packet.from_bytes(request), reply)
-            if reply is not None:
-                self.traffic.append((config["name"], Packet.from_bytes(request), reply))
-                replies.append(Message(packet_record(reply.to_bytes()), reply_to=message))
+            call = packet_bytes(message.content)
+            request, answer = Call.from_bytes(call).open(), Answer.from_bytes(serve(call, config))
+            if answer := self.meddle(config["name"], request, answer):
+                self.traffic.append((config["name"], request, answer))
+                replies.append(Message(packet_record(answer.to_bytes()), reply_to=message))
         return replies
 
     def run(self, resume=False, **overrides):
@@ -102,4 +110,4 @@ class RealFleet(InProcessGrid):
 
     def kinds(self):
         """The kinds of request that were answered."""
-        return {request.header["kind"] for _, request, _ in self.traffic}
+        return {type(request) for _, request, _ in self.traffic}

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from client_app.data.local_data import Samples
+from client_app.data.local_data import LabelledFeatures
 from fedweave_core.protocol.model_spec import ModelSpec
 from models.classifier import side_by_side
 
@@ -13,7 +13,7 @@ ALMOST_ONE = 0.999  # a trust of exactly 1 marks a real modality
 
 
 @dataclass(frozen=True)
-class Aligned:
+class SampleArrays:
     """Samples with at least one of the model's modalities, and one of its classes."""
 
     raw: np.ndarray
@@ -33,7 +33,7 @@ class Aligned:
         return dict(zip(owners.tolist(), np.split(order, firsts)[1:], strict=True))
 
 
-def align(samples: Samples, spec: ModelSpec, completed_trust: float) -> Aligned:
+def align(samples: LabelledFeatures, spec: ModelSpec, completed_trust: float) -> SampleArrays:
     """Order modalities and number classes as the model does."""
     raw, present = side_by_side(samples.features, spec)
     trust = present.astype(np.float32)
@@ -44,4 +44,4 @@ def align(samples: Samples, spec: ModelSpec, completed_trust: float) -> Aligned:
     labels = np.array([numbers.get(label.casefold(), -1) for label in samples.labels.tolist()], int)
     usable = present.any(1) & (labels >= 0)
     rows = slice(None) if usable.all() else usable
-    return Aligned(raw[rows], trust[rows], labels[rows], samples.owners[rows])
+    return SampleArrays(raw[rows], trust[rows], labels[rows], samples.owners[rows])

@@ -4,21 +4,21 @@ import threading
 from concurrent.futures import Future, wait
 from contextlib import nullcontext
 
-from client_app.data.local_data import Holdings, gather
+from client_app.data.local_data import LocalData, gather
 from fedweave_core.node_config import NodeConfig
-from fedweave_core.protocol.model_spec import Declaration
+from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.settings import Settings
 
 _ONE_AT_A_TIME = threading.Lock()  # simulated nodes can share a process
 
 
-class Preparation:
+class Loading:
     """One pass over a node's data."""
 
     def __init__(self, settings: Settings, node: NodeConfig) -> None:
         self.manifest_stamp = manifest_stamp(node)
         self.announced: Declaration | None = None
-        self.future: Future[Holdings] = Future()
+        self.future: Future[LocalData] = Future()
         # A daemon thread, unlike an executor's, lets Ctrl-C end the process at once.
         threading.Thread(target=self._run, args=(settings, node), daemon=True).start()
 

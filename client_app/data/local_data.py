@@ -1,7 +1,6 @@
 """The samples that a node holds, as features, and what it declares about them."""
 
 import hashlib
-import socket
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,9 @@ from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.modality import set_name
 from fedweave_core.node_config import NodeConfig
-from fedweave_core.protocol.model_spec import MAX_CLASSES, Declaration, Device, Sensor
+from fedweave_core.protocol.declaration import Declaration, Device
+from fedweave_core.protocol.model_spec import MAX_CLASSES, Sensor
+from fedweave_core.protocol.policy import Policy, policy_for
 from fedweave_core.readers import read_samples
 from fedweave_core.samples import SampleTable, Split
 from fedweave_core.seeds import generator
@@ -27,30 +28,27 @@ PREVIEW_SAMPLES = 8
 
 
 @dataclass(frozen=True)
-class Samples:
+class LabelledFeatures:
     """One split of a node's samples."""
 
     features: Features
     labels: np.ndarray  # class names
-    owners: np.ndarray  # indices into the holdings' device names
+    owners: np.ndarray  # indices into `LocalData.numbers`
 
 
 @dataclass(frozen=True)
-class Holdings:
+class LocalData:
     """All that a node trains and evaluates on."""
 
     declaration: Declaration
-    names: list[str]
-    splits: dict[Split, Samples]
-
-
-def node_name(node: NodeConfig) -> str:
-    return (node.name or socket.gethostname()) if node.data else f"share-{node.partition_id}"
+    numbers: dict[str, int]  # of the devices, by name
+    splits: dict[Split, LabelledFeatures]
+    common_test: bool  # whether the test samples are a share of a simulation's
 
 
 def gather(
     settings: Settings, node: NodeConfig, announce: Callable[[Declaration], None]
-) -> Holdings:
+) -> LocalData:
     """Read the node's samples and extract their features.
 
     A real device first calls `announce`, so that the fleet can agree on classes and
@@ -59,7 +57,7 @@ def gather(
     if node.data:
         table = read_samples(settings.model_copy(update={"data": node.data}), own_device=True)
         everything = np.ones((len(table), len(table.modalities)), bool)
-        fleet = Partition([node_name(node)], np.zeros(len(table), int), everything)
+        fleet = Partition([node.node_name], np.zeros(len(table), int), everything)
         held = np.ones(len(table), bool)
         announce(_declare(table, _preview(table, node), settings, node))
     else:
@@ -70,23 +68,26 @@ def gather(
     rows = np.flatnonzero(held)
     features = extract_features(table, rows.tolist(), models_dir=node.models_dir)
     labels, split_of = np.array(table.labels), np.array(table.splits)[rows]
-    splits: dict[Split, Samples] = {}
+    splits: dict[Split, LabelledFeatures] = {}
     for split in ("train", "val", "test"):
         chosen = split_of == split
         own = _select(features, chosen, fleet.allowed[rows[chosen]], list(table.modalities))
         if split == "train":
             own = complete(own, table, rows[chosen].tolist(), settings, node)
-        splits[split] = Samples(own, labels[rows[chosen]], fleet.owners[rows[chosen]])
+        splits[split] = LabelledFeatures(own, labels[rows[chosen]], fleet.owners[rows[chosen]])
 
     declaration = _declare(table, features, settings, node)
-    details = _describe(splits["train"], fleet.names, simulated=node.data is None)
+    details = _describe(splits["train"], fleet.names, policy_for(settings, simulated=not node.data))
     if node.data and not details["devices"]:
         raise DataError(f"{node.data} has no readable training sample. Check its paths and splits.")
     if not node.data:
         details["magnitude"] = sum(np.abs(v).sum(dtype=float) for v in features.values.values())
     revision = hashlib.sha256(repr((declaration, details)).encode()).hexdigest()[:16]
-    return Holdings(
-        declaration.model_copy(update={**details, "revision": revision}), fleet.names, splits
+    return LocalData(
+        declaration.model_copy(update={**details, "revision": revision}),
+        {name: number for number, name in enumerate(fleet.names)},
+        splits,
+        common_test=node.data is None,
     )
 
 
@@ -128,7 +129,7 @@ def _declare(
             "Check that `label` holds class names."
         )
     return Declaration(
-        name=node_name(node),
+        name=node.node_name,
         shares=None if node.data else node.num_partitions,
         classes=classes,
         sensors={
@@ -144,7 +145,7 @@ def _declare(
     )
 
 
-def _describe(training: Samples, names: list[str], *, simulated: bool) -> dict[str, object]:
+def _describe(training: LabelledFeatures, names: list[str], policy: Policy) -> dict[str, object]:
     """The devices that have something to train on, and the classes held with each set."""
     modalities = list(training.features.present)
     present = np.stack(list(training.features.present.values()), 1)
@@ -164,7 +165,7 @@ def _describe(training: Samples, names: list[str], *, simulated: bool) -> dict[s
             name=names[owner],
             modalities=list(compress(modalities, owned[owner])),
             samples=sum(by_class.values()),
-            class_counts=by_class if simulated else None,
+            class_counts=by_class if policy.shows_class_counts else None,
         )
         for owner, by_class in counts.items()
     ]

@@ -1,47 +1,36 @@
-"""Scores as a node reports them, and the trials that choose the closed-form start."""
+"""Predict a node's own samples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
-import torch
 
-from client_app.data.arrays import Aligned
-from fedweave_core.metrics import score, tally
+from client_app.data.arrays import SampleArrays
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.protocol.packet import Packet
-from fedweave_core.trials import TEMPERATURES
+from fedweave_core.protocol.start import Start
+from fedweave_core.samples import Split
+from models.classifier import Classifier, Encoded
 
 
-def report_scores(tallies: Sequence[np.ndarray], *, simulated: bool) -> dict[str, np.ndarray]:
-    """Tallies add up exactly, but they show class counts, so a real device sends only scores."""
-    if simulated:
-        return {"tallies": np.stack(tallies)}
-    return {"scores": np.array([score(counts) for counts in tallies], float)}
+class Evaluator:
+    """Puts each split through the start once, since only the network changes between rounds."""
 
+    def __init__(self, spec: ModelSpec, start: Start, splits: Mapping[Split, SampleArrays]) -> None:
+        self.classifier, self.start, self.splits = Classifier(spec, start), start, splits
+        self._encoded: dict[Split, Encoded] = {}
 
-def try_candidates(
-    request: Packet, validation: Aligned, spec: ModelSpec
-) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
-    """Per candidate, a tally and the Brier score at each temperature; per contest, its weight."""
-    prior, centred = request.arrays["prior"], validation.raw - request.arrays["centre"]
-    tallies, errors, totals = [], [], []
-    for index, modalities in enumerate(request.header["sets"]):
-        contest = request.under(str(index))
-        rows = validation.present[:, [spec.modalities.index(m) for m in modalities]].all(1)
-        labels, features = validation.labels[rows], centred[rows][:, contest["columns"]]
-        logits = np.tensordot(features, contest["weights"], 1) + contest["biases"]
-        # Rare classes count for more, by as much as the prior discounts them.
-        weights = np.exp(-prior[labels])
-        totals.append(weights.sum())
-        for candidate in logits.transpose(1, 0, 2):
-            tallies.append(tally(labels, (candidate + prior).argmax(1), len(prior)))
-            errors.append(brier_scores(candidate, prior, labels) @ weights / (totals[-1] or 1))
-    return tallies, {"errors": np.stack(errors), "weights": np.array(totals)}
+    def encoded(self, split: Split) -> Encoded:
+        if split not in self._encoded:
+            samples = self.splits[split]
+            self._encoded[split] = self.classifier.encode(samples.raw, samples.present)
+        return self._encoded[split]
 
-
-def brier_scores(logits: np.ndarray, prior: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The squared error of the class probabilities, temperatures by samples."""
-    tempered = torch.from_numpy(TEMPERATURES[:, None, None] * logits.T + prior[:, None])
-    errors = tempered.softmax(1)
-    errors[:, labels, np.arange(len(labels))] -= 1
-    return errors.square().sum(1).numpy()
+    def predict(
+        self, models: Mapping[str, np.ndarray], split: Split, keep: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Labels and predictions for the samples that have any of the modalities in `keep`."""
+        samples = self.splits[split]
+        rows = (samples.present if keep is None else samples.present & keep).any(1)
+        if not rows.any():
+            return samples.labels[rows], samples.labels[rows]
+        predictions = self.classifier.logits(models, self.encoded(split), keep).argmax(1)
+        return samples.labels[rows], predictions[rows]

@@ -1,16 +1,15 @@
 """A node's share of the sums that the server's plan asks for."""
 
 import numpy as np
-import torch
 
-from client_app.data.arrays import Aligned
+from client_app.data.arrays import SampleArrays
 from fedweave_core.protocol.moments import Moments, Part, Plan
 from models.linear_start import unit_rows
 
 ROWS_AT_ONCE = 8192
 
 
-def local_statistics(plan: Plan, training: Aligned, modalities: list[str]) -> np.ndarray:
+def local_statistics(plan: Plan, training: SampleArrays, modalities: list[str]) -> np.ndarray:
     """The sums over all training samples of this node, as one vector."""
     joint = [modalities.index(name) for name in plan.joint]
     complete = (training.trust[:, joint] == 1).all(1)
@@ -25,7 +24,7 @@ def local_statistics(plan: Plan, training: Aligned, modalities: list[str]) -> np
     return np.concatenate(vectors)
 
 
-def _sum_part(part: Part, training: Aligned, weights: np.ndarray, *, bounded: bool) -> Moments:
+def _sum_part(part: Part, training: SampleArrays, weights: np.ndarray, *, bounded: bool) -> Moments:
     groups = np.zeros_like(training.labels)
     if part.classes:
         weights = weights * np.isin(training.labels, part.classes)
@@ -34,7 +33,7 @@ def _sum_part(part: Part, training: Aligned, weights: np.ndarray, *, bounded: bo
     def moments(rows: np.ndarray) -> Moments:
         features = np.hstack([training.raw[rows, start:stop] for start, stop in part.columns])
         if bounded:
-            features = unit_rows(torch.from_numpy(features).double()).numpy()
+            features = unit_rows(features.astype(np.float64))
         return Moments.of(part, features, groups[rows], weights[rows])
 
     rows = np.flatnonzero(weights)

@@ -80,9 +80,7 @@ class Trainer:
         ):
             active = len(rows)
             features = self.samples.features.index_select(0, rows.flatten())
-            if not network.fusion.masking:
-                features = self.classifier.foundation.hide_absent(features, present.flatten(0, 1))
-            features = features.unflatten(0, rows.shape)
+            features = network.hide_absent(features, present.flatten(0, 1)).unflatten(0, rows.shape)
             projected = torch.stack(
                 [
                     torch.baddbmm(bias[:active, None], features[..., columns], matrix[:active].mT)
@@ -113,8 +111,8 @@ class Trainer:
         self, jobs: Sequence[Job], batches: Batches, models: Mapping[str, np.ndarray], fedrs: float
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Per batch: factors and offsets for the network's logits, and the targets."""
-        foundation, tensor = self.classifier.foundation, self.classifier.tensor
-        prior = foundation.get_buffer("prior").cpu().numpy()
+        linear, tensor = self.classifier.start, self.classifier.tensor
+        prior = linear.start.prior
         counts = np.stack([np.bincount(self.labels[j.rows], minlength=len(prior)) for j in jobs])
         factors, skew = (
             tensor(values[batches.devices, None].astype(np.float32))
@@ -124,8 +122,8 @@ class Trainer:
             )
         )
         rows = batches.rows.ravel()
-        opinions = self.samples.opinions[tensor(rows)]
-        start = foundation.start_logits(opinions, tensor(batches.present).flatten(0, 1))
+        opinions = self.samples.opinions[rows]
+        start = tensor(linear.logits(opinions, batches.present.reshape(len(rows), -1)))
         start = start.unflatten(0, batches.rows.shape)
         targets = torch.zeros_like(start).scatter_(
             -1, tensor(self.labels[batches.rows])[..., None], 1.0
@@ -133,7 +131,9 @@ class Trainer:
         if self.settings.distillation:
             # The round's model, given all of a sample's modalities, teaches its poorer views.
             whole = Encoded(self.samples.features[tensor(rows)], opinions, self.trust[rows] > 0)
-            taught = (self.classifier.logits(models, whole).view_as(start) + skew).softmax(-1)
+            taught = (tensor(self.classifier.logits(models, whole)).view_as(start) + skew).softmax(
+                -1
+            )
             poorer = (batches.present != whole.present.reshape(batches.present.shape)).any(-1)
             targets = targets.lerp(taught, self.settings.distillation * tensor(poorer)[..., None])
         return factors, start * factors + skew, targets

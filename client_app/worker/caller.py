@@ -25,15 +25,13 @@ _SOCKET = f"{hashlib.sha256(bytes(_CODE)).hexdigest()[:16]}.sock"
 _ATTEMPTS = 2
 
 
-def call_worker(request: bytes, node_config: Mapping[str, Any]) -> bytes:
+def call_worker(call: bytes, node_config: Mapping[str, Any]) -> bytes:
     """The worker's answer. A worker that dies on the way is replaced and asked once more."""
     folder = worker_folder(node_config)
     for _ in range(_ATTEMPTS):
         with suppress(ConnectionError, EOFError), _connect(folder) as connection:
             connection.send_bytes(json.dumps(dict(node_config)).encode())
-            connection.send_bytes(request)
-            if failure := connection.recv_bytes():
-                raise RunError(failure.decode())
+            connection.send_bytes(call)
             return connection.recv_bytes()
     raise RunError(
         "The device's worker died twice in a row, perhaps for lack of memory. "

@@ -37,8 +37,8 @@ def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run or a sweep.")],
 ) -> None:
     """Write report.html for a run or a sweep, finished or not."""
+    from fedweave_core.stored.run_layout import REPORT
     from server_app.report import write_report
-    from server_app.report.files import REPORT
     from server_app.report.sweep import PLAN, write_sweep_report
 
     write = write_sweep_report if (folder / PLAN).exists() else write_report

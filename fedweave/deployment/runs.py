@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from server_app.run_folder import DELIVERED, SUMMARY, RunFolder
+from fedweave_core.stored.run_layout import DELIVERED, SUMMARY
+from server_app.run_folder import RunFolder
 
 CURRENT_RUN = Path("runs/current")
 

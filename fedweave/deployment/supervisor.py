@@ -19,7 +19,8 @@ from fedweave_core.experiment import load_settings, read_yaml
 from fedweave_core.progress import log
 from fedweave_core.schema import setting_name
 from fedweave_core.settings import Settings
-from server_app.run_folder import SETTINGS, changeable
+from fedweave_core.stored.run_layout import SETTINGS
+from server_app.run_folder import changeable
 
 POLL_SECONDS = 2
 LONGEST_PAUSE = 300

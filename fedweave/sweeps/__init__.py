@@ -13,9 +13,8 @@ from fedweave.sweeps.pool import run_all
 from fedweave_core.errors import RunError, SettingsError
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log, show_log
-from server_app.report.files import REPORT
+from fedweave_core.stored.run_layout import LOCK, REPORT, SUMMARY
 from server_app.report.sweep import PLAN, PLAN_VERSION, RUNS, write_sweep_report
-from server_app.run_folder import LOCK, SUMMARY
 
 LOGS = "logs"
 _FAILURES_SHOWN = 5

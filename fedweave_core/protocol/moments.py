@@ -1,11 +1,12 @@
 """The sums that devices contribute: enough for feature scaling and the closed-form start."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
 
-from fedweave_core.protocol.model_spec import Record
+from fedweave_core.protocol.record import Record
 
 MAX_BLOCK = 2048  # a wider modality is cut into blocks, so that its sums grow linearly
 MAX_JOINT = 4096
@@ -96,6 +97,9 @@ class Moments:
             matrix[lower] = matrix.T[lower] = products
             products = matrix
         return cls(counts, sums, products)
+
+
+Parts = Sequence[tuple[Part, Moments]]
 
 
 def split_parts(plan: Plan, vector: np.ndarray) -> list[tuple[Part, Moments]]:

@@ -13,9 +13,10 @@ import safetensors.numpy
 from fedweave_core.errors import RunError
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.packet import Packet, prefixed
+from fedweave_core.protocol.start import Start
+from fedweave_core.stored.run_layout import MODEL_FILE
 
 FORMAT_VERSION = 1
-MODEL_FILE = "model.safetensors"
 
 
 class DamagedFileError(RunError):
@@ -57,20 +58,20 @@ class StoredModel:
     """All that prediction needs."""
 
     spec: ModelSpec
-    foundation: dict[str, np.ndarray]
+    start: Start
     models: dict[str, np.ndarray]  # flat weights by modality set
 
     def to_packet(self) -> Packet:
         header = {"blueprint": self.spec.model_dump(mode="json"), "models": list(self.models)}
         return Packet(
-            header, prefixed("foundation", self.foundation) | prefixed("models", self.models)
+            header, prefixed("foundation", dict(self.start)) | prefixed("models", self.models)
         )
 
     @classmethod
     def from_packet(cls, packet: Packet) -> Self:
         return cls(
             ModelSpec.model_validate(packet.header["blueprint"]),
-            packet.under("foundation"),
+            Start.model_validate(packet.under("foundation")),
             {name: packet.arrays[f"models/{name}"] for name in packet.header["models"]},
         )
 

@@ -1,11 +1,12 @@
-"""Turn the nodes' declarations into the spec that all of them must follow."""
+"""Turn the nodes' declarations into the model that all of them must follow."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from fedweave_core.errors import DataError
 from fedweave_core.progress import log
-from fedweave_core.protocol.model_spec import Declaration, ModelSpec
+from fedweave_core.protocol.declaration import Declaration
+from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.settings import Settings
 
 

@@ -1,16 +1,15 @@
 """Which nodes take part in a run, and why the others do not."""
 
 import time
-from collections.abc import Mapping
-from typing import Any
-
-from pydantic import ValidationError
 
 from fedweave_core.errors import FedweaveError, RunError
 from fedweave_core.progress import log
-from fedweave_core.protocol.model_spec import Declaration, ModelSpec
+from fedweave_core.protocol.declaration import Declaration
+from fedweave_core.protocol.messages.base import Answer
+from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.settings import Settings
 from server_app.nodes.admission import left_out, objection
+from server_app.nodes.hosting import REAL, SIMULATED, Hosting
 
 RETRY_SECONDS = 20.0  # before a node that failed or was refused is greeted again
 
@@ -20,22 +19,23 @@ class Roster:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.spec: ModelSpec | None = None
         self.declarations: dict[int, Declaration] = {}
         self.reading: set[int] = set()  # nodes that answer, but cannot declare anything yet
         self.complaints: dict[int, str] = {}
         self.retry_at: dict[int, float] = {}
+        self._spec: ModelSpec | None = None
 
     @property
-    def simulated(self) -> bool:
-        return any(node.shares for node in self.declarations.values())
+    def hosting(self) -> Hosting:
+        """All admitted nodes are of one kind."""
+        return SIMULATED if any(node.shares for node in self.declarations.values()) else REAL
 
     def name_of(self, node: int) -> str:
         return self.declarations[node].name if node in self.declarations else f"node {node}"
 
     def hold_to(self, spec: ModelSpec) -> None:
-        """From now on, admit only nodes that fit the spec."""
-        self.spec = spec
+        """From now on, admit only nodes that fit the model."""
+        self._spec = spec
         for node, declaration in list(self.declarations.items()):
             self._admit(node, declaration)
 
@@ -44,24 +44,19 @@ class Roster:
         for node in self.declarations.keys() - online:
             log.warning("%s went offline.", self.declarations.pop(node).name)
 
-    def take_news(self, node: int, header: Mapping[str, Any]) -> bool:
-        """Note what a reply says of its node. False if it says nothing."""
-        if "fatal" in header and all(known.shares for known in self.declarations.values()):
-            kinds = {kind.__name__: kind for kind in FedweaveError.__subclasses__()}
-            raise kinds.get(str(header.get("type")), RunError)(str(header["fatal"]))
-        if header.get("declaration"):
-            try:
-                self._admit(node, Declaration.model_validate_json(header["declaration"]))
-            except ValidationError as error:
-                detail = error.errors()[0]
-                self.turn_away(node, f"it declares a bad {detail['loc']}: {detail['msg']}")
-        elif not header.get("preparing"):
-            return False
-        elif node in self.declarations:
-            self.declarations[node] = self.declarations[node].model_copy(update={"revision": ""})
-        else:
+    def take_news(self, node: int, answer: Answer) -> None:
+        """Note what an answer says of its node."""
+        known = self.declarations.get(node)
+        if answer.failure:
+            if answer.failure.fatal and all(other.shares for other in self.declarations.values()):
+                kinds = {kind.__name__: kind for kind in FedweaveError.__subclasses__()}
+                raise kinds.get(answer.failure.fatal, RunError)(answer.failure.reason)
+        elif answer.declaration:
+            self._admit(node, answer.declaration)
+        elif known and (answer.reply is None or answer.revision not in ("", known.revision)):
+            self.declarations[node] = known.model_copy(update={"revision": ""})  # greet it again
+        elif answer.reply is None:
             self.reading.add(node)
-        return True
 
     def turn_away(self, node: int, reason: str, name: str = "") -> None:
         name = name or self.name_of(node)
@@ -74,7 +69,7 @@ class Roster:
 
     def _admit(self, node: int, declaration: Declaration) -> None:
         others = [known for other, known in self.declarations.items() if other != node]
-        if reason := objection(declaration, others, self.spec, self.settings):
+        if reason := objection(declaration, others, self._spec, self.settings):
             if declaration.shares and all(known.shares for known in others):
                 raise RunError(f"The simulation cannot run, because {reason}.")
             self.turn_away(node, reason, declaration.name)
@@ -86,7 +81,7 @@ class Roster:
             return
         state = "is ready" if declaration.revision else "is extracting features"
         log.info("%s %s (%s).", declaration.name, state, ", ".join(declaration.sensors))
-        if self.spec and (unknown := left_out(declaration, self.spec)):
+        if self._spec and (unknown := left_out(declaration, self._spec)):
             log.warning(
                 "%s has %s, which the run began without. Start a new run to include them.",
                 declaration.name,

@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedweave_core.errors import RunError
-from server_app.run_folder import METRICS
-
-REPORT = "report.html"
+from fedweave_core.stored.run_layout import METRICS
 
 
 def read_versioned(path: Path, version: int) -> dict[str, Any] | None:

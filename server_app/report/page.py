@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from fedweave_core.paths import write_atomically
-from server_app.report.files import REPORT
+from fedweave_core.stored.run_layout import REPORT
 
 _HEAD = """<!doctype html>
 <html lang="en">

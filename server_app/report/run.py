@@ -8,10 +8,10 @@ from typing import Any
 from fedweave_core.errors import RunError
 from fedweave_core.modality import set_name
 from fedweave_core.stored.model_file import FORMAT_VERSION
+from fedweave_core.stored.run_layout import SETTINGS, SUMMARY
 from server_app.report.charts import heatmap, line_chart
 from server_app.report.files import curve, read_metrics, read_versioned
 from server_app.report.page import write_page
-from server_app.run_folder import SETTINGS, SUMMARY
 
 MAX_ROWS = 20  # of a table; summary.json has them all
 MAX_MAPPED_DEVICES = 40

@@ -12,10 +12,10 @@ from fedweave_core.errors import RunError
 from fedweave_core.paths import write_atomically
 from fedweave_core.spreadsheet import write_csv
 from fedweave_core.stored.model_file import FORMAT_VERSION
+from fedweave_core.stored.run_layout import SUMMARY
 from server_app.report.charts import COLOURS, Point, line_chart
 from server_app.report.files import curve, read_metrics, read_versioned
 from server_app.report.page import write_page
-from server_app.run_folder import SUMMARY
 
 PLAN = "sweep.json"
 PLAN_VERSION = 1

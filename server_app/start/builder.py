@@ -1,74 +1,69 @@
-"""From the fleet's statistics to the foundation: before round 1, and when nodes join later."""
-
-import numpy as np
+"""From the fleet's statistics to the start: before round 1, and when nodes join later."""
 
 from fedweave_core.progress import log
-from fedweave_core.protocol.moments import Order
+from fedweave_core.protocol.moments import Order, Parts
 from fedweave_core.protocol.secure_sum import MIN_PARTICIPANTS
+from fedweave_core.protocol.start import Start
+from models.linear_start import Scaling, assemble_start
 from server_app.checkpoints import Checkpoints
-from server_app.nodes.requests import Fleet
-from server_app.privacy import Budget, private_foundation
-from server_app.start.scaling import Parts, agreed_scaling, start_arrays
+from server_app.nodes.fleet import Fleet
+from server_app.privacy import Budget, private_start
+from server_app.start.scaling import agreed_scaling
 from server_app.start.statistics import Statistics, extend_statistics
-from server_app.start.trials import choose_start
+from server_app.start.trials import choose_solution
 
 
-class Groundwork:
+class StartBuilder:
     """Sums each node at most once in a run, restarts included."""
 
-    def __init__(self, fleet: Fleet, checkpoints: Checkpoints) -> None:
-        self.fleet, self.checkpoints = fleet, checkpoints
+    def __init__(self, fleet: Fleet, checkpoints: Checkpoints, stored: Statistics | None) -> None:
+        self.fleet, self.checkpoints, self.statistics = fleet, checkpoints, stored
         self.closed_form = fleet.settings.start == "closed-form"
         self.private = bool(fleet.settings.privacy_epsilon)
-        self.statistics = checkpoints.load_statistics()
         self._tried: set[str] = set()
 
-    def lay(self, budget: Budget | None) -> dict[str, np.ndarray]:
-        """The first foundation."""
+    def first(self, budget: Budget | None) -> Start:
         spec = self.fleet.spec
-        assert spec
-        self.statistics = self.statistics or Statistics(spec)
-        if not self.statistics.sums:
-            self._sum()
-        parts = self.statistics.parts
-        if self.fleet.simulated:
-            self.statistics = None  # nobody joins later
-        elif self.fleet.settings.secure_sum:
+        statistics = self.statistics or Statistics(spec)
+        if not statistics.sums:
+            self._sum(statistics)
+        parts = statistics.parts
+        self.statistics = None if self.fleet.hosting.dependable else statistics
+        if self.fleet.policy.hides_statistics:
             self._explain(parts)
         if budget:
-            return private_foundation(parts, spec, budget, closed_form=self.closed_form)
-        start = choose_start(parts, self.fleet) if self.closed_form else None
-        return agreed_scaling(parts, spec) | start_arrays(start, spec)
+            return private_start(parts, spec, budget, closed_form=self.closed_form)
+        solution = choose_solution(parts, self.fleet) if self.closed_form else None
+        return assemble_start(spec, agreed_scaling(parts, spec), solution)
 
-    def renew(self, foundation: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """With a start that includes the late joiners, once there are enough to hide each other.
+    def renewed(self, start: Start) -> Start | None:
+        """A start that includes the late joiners, once there are enough to hide each other.
 
         The scaling stays, because the network has been trained on it.
         """
         if self.statistics is None or not self.closed_form or self.private:
-            return foundation
-        newcomers = {node.name for node in self.fleet.ready.values()} - self.statistics.summed
-        needed = MIN_PARTICIPANTS if self.fleet.settings.secure_sum else 1
-        if len(newcomers) < needed or newcomers <= self._tried or not self._sum():
-            return foundation
-        assert self.fleet.spec
-        start = choose_start(self.statistics.parts, self.fleet)
-        return foundation | start_arrays(start, self.fleet.spec)
+            return None
+        newcomers = self._ready() - self.statistics.summed
+        needed = MIN_PARTICIPANTS if self.fleet.policy.hides_statistics else 1
+        if len(newcomers) < needed or newcomers <= self._tried or not self._sum(self.statistics):
+            return None
+        solution = choose_solution(self.statistics.parts, self.fleet)
+        scaling = Scaling(start.mean, start.factor, start.scaled)
+        return assemble_start(self.fleet.spec, scaling, solution)
 
-    def _sum(self) -> bool:
-        assert self.statistics
-        self._tried = {node.name for node in self.fleet.ready.values()}
+    def _ready(self) -> set[str]:
+        return {node.name for node in self.fleet.requests.ready.values()}
+
+    def _sum(self, statistics: Statistics) -> bool:
+        self._tried = self._ready()
         order: Order = "covariances" if self.closed_form else "variances"
-        extended = extend_statistics(
-            self.statistics, self.fleet, "means" if self.private else order
-        )
-        if not self.fleet.simulated:
-            self.checkpoints.save_statistics(self.statistics)
+        extended = extend_statistics(statistics, self.fleet, "means" if self.private else order)
+        if not self.fleet.hosting.dependable:
+            self.checkpoints.save_statistics(statistics)
         return extended
 
     def _explain(self, parts: Parts) -> None:
         spec = self.fleet.spec
-        assert spec
         for name in spec.modalities:
             summed = {c for part, _ in parts if name in part.modalities for c in part.classes}
             left = [label for c, label in enumerate(spec.classes) if c not in summed]

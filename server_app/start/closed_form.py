@@ -1,28 +1,14 @@
 """Linear classifiers solved from the fleet's sums, as if all samples were in one place."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from fedweave_core.protocol.moments import Moments, Part, mean_and_scale
+from models.linear_start import LinearClassifier
 
 PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 ROUNDING = 1e-12  # sums of squares far below this drown in the secure sum's fixed point
-
-
-@dataclass(frozen=True)
-class Linear:
-    """logits = (features - centre) @ weights + bias, before any class prior."""
-
-    weights: np.ndarray
-    bias: np.ndarray
-
-    def __add__(self, other: "Linear") -> "Linear":
-        return Linear(self.weights + other.weights, self.bias + other.bias)
-
-    def __mul__(self, factor: float) -> "Linear":
-        return Linear(self.weights * np.float32(factor), self.bias * np.float32(factor))
 
 
 def pooled(
@@ -45,7 +31,7 @@ def pooled(
 
 def solve(
     moments: Moments, centre: np.ndarray, penalties: Sequence[float] = PENALTIES
-) -> Iterator[tuple[Linear, Linear]]:
+) -> Iterator[tuple[LinearClassifier, LinearClassifier]]:
     """For each penalty: the ridge classifier on standardised features, and the discriminant.
 
     The ridge minimises mean squared error + penalty * squared weights, against one-hot labels.
@@ -65,10 +51,10 @@ def solve(
     class_means = (moments.sums - np.outer(moments.counts, mean)) * scale
     class_means /= np.maximum(moments.counts, 1e-12)[:, None]
 
-    def on_raw_features(weights: np.ndarray, bias: np.ndarray) -> Linear:
+    def on_raw_features(weights: np.ndarray, bias: np.ndarray) -> LinearClassifier:
         weights = weights * scale[:, None]
         bias = bias + (centre - mean) @ weights
-        return Linear(weights.astype(np.float32), bias.astype(np.float32))
+        return LinearClassifier(weights.astype(np.float32), bias.astype(np.float32))
 
     for penalty in penalties:
         system = correlations.copy()

@@ -7,7 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from fedweave_core.modality import set_members
-from fedweave_core.protocol.model_spec import Declaration, ModelSpec
+from fedweave_core.protocol.declaration import Declaration
+from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.moments import MAX_BLOCK, MAX_JOINT, Order, Part, Plan
 from fedweave_core.protocol.secure_sum import MIN_PARTICIPANTS
 

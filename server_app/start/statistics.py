@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedweave_core.progress import log
-from fedweave_core.protocol.model_spec import Declaration, ModelSpec
+from fedweave_core.protocol.declaration import Declaration
+from fedweave_core.protocol.messages.statistics import SumStatistics, SumStep
+from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.moments import Moments, Order, Part, Plan, split_parts
 from fedweave_core.protocol.packet import Packet
 from fedweave_core.protocol.secure_sum import SumAborted, secure_sum
-from server_app.nodes.requests import Fleet
+from server_app.nodes.fleet import Fleet
 from server_app.start.planning import Planner
 
 ATTEMPTS = 3
@@ -31,10 +33,9 @@ class Statistics:
 
 def extend_statistics(statistics: Statistics, fleet: Fleet, order: Order) -> bool:
     """Add the sums of the ready nodes that were not summed before. False if there were none."""
-    assert fleet.spec
-    guarded = fleet.settings.secure_sum and not fleet.simulated
+    guarded = fleet.policy.hides_statistics
     for _ in range(ATTEMPTS):
-        nodes = {n: d for n, d in fleet.ready.items() if d.name not in statistics.summed}
+        nodes = {n: d for n, d in fleet.requests.ready.items() if d.name not in statistics.summed}
         plan = Planner(list(nodes.values()), fleet.spec, guarded=guarded).plan(order)
         if not plan.parts:
             return False
@@ -56,27 +57,25 @@ def extend_statistics(statistics: Statistics, fleet: Fleet, order: Order) -> boo
     return False
 
 
-def _request(plan: Plan, node: Declaration, fleet: Fleet, step: Packet | None = None) -> Packet:
-    return fleet.request(
-        "statistics",
-        step.arrays if step else None,
-        plan=plan.model_dump_json(),
+def _request(
+    plan: Plan, node: Declaration, fleet: Fleet, step: Packet | None = None
+) -> SumStatistics:
+    return SumStatistics(
+        spec=fleet.spec,
+        policy=fleet.policy,
+        plan=plan,
         planned_for=node.revision,
-        step=step and step.header,
+        step=SumStep(header=step.header, arrays=step.arrays) if step else None,
     )
 
 
 def _plain_total(
     plan: Plan, nodes: Mapping[int, Declaration], fleet: Fleet
 ) -> tuple[np.ndarray, set[str]]:
-    def read(node: int, reply: Packet) -> np.ndarray:
-        sums = reply.arrays["sums"]
-        if sums.shape != (plan.length,) or not np.isfinite(sums).all():
-            raise ValueError("its statistics hold NaN or have the wrong length")
-        return sums
-
-    replies = fleet.ask({n: _request(plan, node, fleet) for n, node in nodes.items()}, read)
-    return sum(replies.values(), np.zeros(plan.length)), {nodes[node].name for node in replies}
+    replies = fleet.requests.ask({n: _request(plan, node, fleet) for n, node in nodes.items()})
+    return sum((r.sums for r in replies.values() if r.sums is not None), np.zeros(plan.length)), {
+        nodes[node].name for node in replies
+    }
 
 
 def _secure_total(
@@ -86,11 +85,10 @@ def _secure_total(
 
     def exchange(steps: dict[str, Packet]) -> dict[str, Packet]:
         requests = {ids[n]: _request(plan, nodes[ids[n]], fleet, step) for n, step in steps.items()}
-        replies = fleet.ask(requests, lambda _, r: Packet({**r.header["step"]}, r.arrays), quorum=1)
-        return {nodes[node].name: reply for node, reply in replies.items()}
+        replies = fleet.requests.ask(requests, quorum=1)
+        return {nodes[node].name: r.step.packet for node, r in replies.items() if r.step}
 
     def accept(names: frozenset[str]) -> bool:
-        assert fleet.spec
         survivors = [nodes[ids[name]] for name in names]
         return Planner(survivors, fleet.spec, guarded=True).is_safe(plan)
 

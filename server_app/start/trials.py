@@ -1,6 +1,6 @@
 """Choose the closed-form start. The server solves; nodes try its candidates on validation data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations
@@ -8,14 +8,16 @@ from operator import add, mul
 
 import numpy as np
 
-from fedweave_core.protocol.model_spec import MAX_SAMPLES, ModelSpec
-from fedweave_core.protocol.packet import Packet
-from fedweave_core.trials import TEMPERATURES
-from server_app.checks import capped, checked_array, pool_scores, read_scores
-from server_app.nodes.requests import Fleet
-from server_app.start.closed_form import PENALTIES, Linear, pooled, solve
+from fedweave_core.protocol.messages.trial import TEMPERATURES, Candidates, Trial
+from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.protocol.moments import Parts
+from fedweave_core.protocol.scores import pooled_score
+from models.linear_start import LinearClassifier, Solution
+from server_app.influence import capped
+from server_app.nodes.fleet import Fleet
+from server_app.start.closed_form import PENALTIES, pooled, solve
 from server_app.start.planning import blocks
-from server_app.start.scaling import Parts, Start, agreed_scaling, columns_of
+from server_app.start.scaling import agreed_scaling
 
 MAX_MODALITIES_FOR_ALL_SETS = 4
 PRIOR_POWER = 0.5  # between accuracy (1) and balanced accuracy (0)
@@ -30,8 +32,8 @@ class Contest:
 
     modalities: tuple[str, ...]
     columns: np.ndarray
-    candidates: Sequence[Linear]
-    unvalidated: Linear  # wins if there are no validation samples
+    candidates: Sequence[LinearClassifier]
+    unvalidated: LinearClassifier  # wins if there are no validation samples
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,10 @@ class Verdict:
     samples: float
 
 
-def choose_start(parts: Parts, fleet: Fleet) -> Start | None:
+def choose_solution(parts: Parts, fleet: Fleet) -> Solution | None:
     """The start that validates best, or None if no modality has class-wise sums."""
     spec = fleet.spec
-    assert spec
-    centre = agreed_scaling(parts, spec)["mean"]
+    centre = agreed_scaling(parts, spec).mean
     log_shares = _log_class_shares(parts, len(spec.classes))
     prior = PRIOR_POWER * log_shares
 
@@ -64,10 +65,10 @@ def choose_start(parts: Parts, fleet: Fleet) -> Start | None:
         members: contest
         for members in sets
         if len(members) > 1
-        and (contest := _solved(members, columns_of(members, spec), parts, centre, spec))
+        and (contest := _solved(members, spec.columns_of(members), parts, centre, spec))
     }
     winners = _calibrated([*pieces.values(), *joints.values()], fleet, centre, prior)
-    by_modality: dict[str, list[Linear]] = {}
+    by_modality: dict[str, list[LinearClassifier]] = {}
     for (name, _), winner in zip(pieces, winners, strict=False):
         by_modality.setdefault(name, []).append(winner)
     singles = {name: _side_by_side(linears) for name, linears in by_modality.items()}
@@ -78,10 +79,10 @@ def choose_start(parts: Parts, fleet: Fleet) -> Start | None:
         added = _side_by_side([singles[name] for name in members])
         joint = joint_winners.get(members)
         mixes = [joint * s + added * (1 - s) for s in JOINT_SHARES] if joint else [added]
-        contests.append(Contest(members, columns_of(members, spec), mixes, mixes[0]))
+        contests.append(Contest(members, spec.columns_of(members), mixes, mixes[0]))
     mixed = _calibrated(contests, fleet, centre, prior)
     chosen = _with_best_prior(contests, mixed, fleet, centre, log_shares)
-    return Start(centre, prior, singles, dict(zip(sets, chosen, strict=True)))
+    return Solution(centre, prior, singles, dict(zip(sets, chosen, strict=True)))
 
 
 def _log_class_shares(parts: Parts, classes: int) -> np.ndarray:
@@ -118,21 +119,21 @@ def _solved(
     return Contest(members, columns, ridges + discriminants, discriminants[guess] * 0.25)
 
 
-def _side_by_side(linears: Sequence[Linear]) -> Linear:
+def _side_by_side(linears: Sequence[LinearClassifier]) -> LinearClassifier:
     """The classifier whose logits are the sum of these, each reading its own columns."""
     weights = np.concatenate([linear.weights for linear in linears])
-    return Linear(weights, np.sum([linear.bias for linear in linears], axis=0))
+    return LinearClassifier(weights, np.sum([linear.bias for linear in linears], axis=0))
 
 
 def _calibrated(
     contests: Sequence[Contest], fleet: Fleet, centre: np.ndarray, prior: np.ndarray
-) -> list[Linear]:
+) -> list[LinearClassifier]:
     """For each contest, the mean of its good candidates, each at its best temperature.
 
     Validation cannot tell close candidates apart, and their mean is steadier than any of them.
     """
     # Errors under an uneven prior would tell the server a real device's class counts.
-    prior = prior if fleet.simulated else np.zeros_like(prior)
+    prior = prior if fleet.policy.shows_class_counts else np.zeros_like(prior)
     winners = []
     for contest, verdict in zip(contests, _try(contests, fleet, centre, prior), strict=True):
         if not verdict.samples:
@@ -150,15 +151,17 @@ def _calibrated(
 
 def _with_best_prior(
     contests: Sequence[Contest],
-    linears: Sequence[Linear],
+    linears: Sequence[LinearClassifier],
     fleet: Fleet,
     centre: np.ndarray,
     log_shares: np.ndarray,
-) -> list[Linear]:
+) -> list[LinearClassifier]:
     """Add the class prior at the power that gives the best macro-F1."""
     weighted = []
     for contest, linear in zip(contests, linears, strict=True):
-        options = [Linear(linear.weights, linear.bias + p * log_shares) for p in PRIOR_POWERS]
+        options = [
+            LinearClassifier(linear.weights, linear.bias + p * log_shares) for p in PRIOR_POWERS
+        ]
         weighted.append(Contest(contest.modalities, contest.columns, options, options[0]))
     verdicts = _try(weighted, fleet, centre, np.zeros_like(log_shares))
     return [c.candidates[int(v.macro_f1.argmax())] for c, v in zip(weighted, verdicts, strict=True)]
@@ -167,31 +170,30 @@ def _with_best_prior(
 def _try(
     contests: Sequence[Contest], fleet: Fleet, centre: np.ndarray, prior: np.ndarray
 ) -> list[Verdict]:
-    arrays = {"centre": centre, "prior": prior}
-    for index, contest in enumerate(contests):
-        arrays[f"{index}/columns"] = contest.columns
-        arrays[f"{index}/weights"] = np.stack([c.weights for c in contest.candidates], axis=1)
-        arrays[f"{index}/biases"] = np.stack([c.bias for c in contest.candidates])
-    request = fleet.request("try", arrays, sets=[contest.modalities for contest in contests])
+    entries = [
+        Candidates(
+            modalities=list(contest.modalities),
+            columns=contest.columns,
+            weights=np.stack([linear.weights for linear in contest.candidates], axis=1),
+            biases=np.stack([linear.bias for linear in contest.candidates]),
+        )
+        for contest in contests
+    ]
+    request = Trial(
+        spec=fleet.spec, policy=fleet.policy, centre=centre, prior=prior, contests=entries
+    )
     sizes = [len(contest.candidates) for contest in contests]
-
-    def read(node: int, reply: Packet) -> Mapping[str, np.ndarray]:
-        return {
-            "scores": read_scores(reply, sum(sizes), len(prior), simulated=fleet.simulated),
-            "errors": checked_array(reply, "errors", (sum(sizes), len(TEMPERATURES)), 2.001),
-            "weights": checked_array(reply, "weights", (len(sizes),), MAX_SAMPLES),
-        }
-
-    replies = fleet.ask(dict.fromkeys(fleet.ready, request), read)
-    scores = {node: reply["scores"] for node, reply in replies.items()}
+    replies = fleet.requests.ask(dict.fromkeys(fleet.requests.ready, request))
     verdicts = []
     for index, end in enumerate(np.cumsum(sizes)):
         own = range(end - sizes[index], end)
-        weights = [float(reply["weights"][index]) for reply in replies.values()]
-        weights = weights if fleet.simulated else capped(weights).tolist()
+        weights = [float(reply.weights[index]) for reply in replies.values()]
+        weights = capped(weights).tolist() if fleet.policy.limits_influence else weights
         errors = np.zeros((len(own), len(TEMPERATURES)))
         for weight, reply in zip(weights, replies.values(), strict=True):
-            errors += weight / (sum(weights) or 1) * reply["errors"][own]
-        macro_f1 = np.array([pool_scores(scores, candidate).macro_f1 for candidate in own])
+            errors += weight / (sum(weights) or 1) * reply.errors[own]
+        macro_f1 = np.array(
+            [pooled_score([r.scores[c] for r in replies.values()]).macro_f1 for c in own]
+        )
         verdicts.append(Verdict(errors, macro_f1, sum(weights)))
     return verdicts

@@ -16,14 +16,11 @@ import fedweave_core
 
 NODE = """
 import json, os, pathlib
-from fedweave_core.errors import DataError
 
 def is_busy():
     return pathlib.Path("busy").exists()
 
 def serve(request, node_config):
-    if request == b"refuse":
-        raise DataError("samples.csv has no rows")
     if request == b"die":
         os._exit(9)
     return json.dumps([VERSION, os.getpid(), len(request), node_config["name"]]).encode()
@@ -47,7 +44,7 @@ class Device:
         app = self.folder / version
         for package, modules in (
             (client_app, ["__init__", "worker/__init__", "worker/caller", "worker/loop"]),
-            (fedweave_core, ["__init__", "errors", "progress"]),
+            (fedweave_core, ["__init__", "errors"]),
         ):
             for module in modules:
                 target = app / package.__name__ / f"{module}.py"
@@ -127,13 +124,6 @@ def test_a_killed_worker_is_replaced(device):
 def test_a_worker_that_keeps_dying_is_reported(device):
     with pytest.raises(RuntimeError, match="died twice"):
         device.send("one", b"die")
-
-
-def test_an_error_reaches_the_caller_and_spares_the_worker(device):
-    worker = device.send("one")
-    with pytest.raises(RuntimeError, match=r"RunError: samples\.csv has no rows"):
-        device.send("one", b"refuse")
-    assert device.send("one") == worker
 
 
 def test_an_idle_worker_exits_but_not_while_it_prepares(device):

@@ -60,6 +60,15 @@ def test_the_seed_decides_the_model(train):
     assert not np.allclose(weights(first)["*"], weights(other)["*"])
 
 
+def test_how_often_rounds_are_validated_changes_no_weight(train):
+    options = {"strategy": "msa", "distillation": 0.5, "rounds": 6, **SKEWED}
+    often, seldom = (final_state(train(validate_every=n, **options).folder) for n in (1, 5))
+    models = [name for name in often if name.startswith("model/models/")]
+    assert len(models) > 2
+    for name in models:
+        np.testing.assert_array_equal(often[name], seldom[name])
+
+
 def test_renaming_the_modalities_changes_no_weight(train, tmp_path):
     names = ["b", "c", "a"]
     renamed = {

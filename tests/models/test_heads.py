@@ -12,15 +12,15 @@ from models.classifier import Classifier
 from models.heads import HEADS
 from models.heads.hypergraph import reconstruction_loss
 from models.heads.layers import attend
+from models.linear_start import Scaling, assemble_start
 from models.network import initial_network
-from server_app.start.scaling import agreed_scaling, start_arrays
 from tests.toy import WIDTHS, spec
 
 COLUMNS = list(WIDTHS.values())
 
 
 def classifier(plan):
-    return Classifier(plan, agreed_scaling([], plan) | start_arrays(None, plan))
+    return Classifier(plan, assemble_start(plan, Scaling.without_data(plan)))
 
 
 def samples(count=30, seed=0):
@@ -38,7 +38,7 @@ def test_an_absent_modality_cannot_change_the_output(head):
     absent = np.repeat(~present, COLUMNS, axis=1)
     for junk in (np.nan, np.inf, 1e30):
         spoiled = np.where(absent, np.float32(junk), raw)
-        assert torch.equal(model.logits(weights, model.encode(spoiled, present)), expected)
+        assert np.array_equal(model.logits(weights, model.encode(spoiled, present)), expected)
 
     # Modality dropout hands the network real values under a false mask.
     features = torch.tensor(raw, requires_grad=True)

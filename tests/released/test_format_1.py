@@ -18,6 +18,7 @@ from fedweave.deployment.keys import create_authority
 from fedweave.deployment.record import read_fleet
 from fedweave.deployment.supervisor import plan_run
 from fedweave.flower.process_guard import free_port
+from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.stored.model_file import read_stored
 from tests.toy import RealFleet, metrics
 
@@ -86,7 +87,7 @@ def test_a_fleets_run_resumes_without_summing_anyone_again(home, impatient):
     summary = fleet.conduct(job.settings, job.out, resume=True)
     assert (summary["start"], summary["rounds"]) == ("closed-form", 5)
     assert summary["macro_f1"] > 0.9 and len(metrics(job.out)) == 5
-    assert "statistics" not in fleet.kinds()
+    assert SumStatistics not in fleet.kinds()
     np.testing.assert_equal(read_stored(statistics).arrays, before)
     assert fedweave.load(home / "a/model").classes == summary["classes"]
 

@@ -2,16 +2,18 @@ import dp_accounting as dp
 import numpy as np
 import pytest
 
-from client_app.data.arrays import Aligned
+from client_app.data.arrays import SampleArrays
 from client_app.learning.local_sums import local_statistics
-from fedweave_core.protocol.model_spec import Declaration
+from fedweave_core.protocol.declaration import Declaration
+from fedweave_core.protocol.messages.base import Answer, Failure
+from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.protocol.moments import Plan
-from fedweave_core.protocol.packet import Packet
+from fedweave_core.protocol.secure_sum import ring
 from fedweave_core.settings import Settings
 from server_app.checkpoints import Checkpoints
 from server_app.privacy import Budget
 from server_app.start.planning import Planner
-from tests.toy import CLASSES, WIDTHS, RealFleet, spec, weights, write_manifest
+from tests.toy import CLASSES, WIDTHS, RealFleet, round_of, spec, weights, write_manifest
 
 pytestmark = pytest.mark.usefixtures("impatient")
 THREE = {"a": {}, "b": {}, "c": {}}
@@ -39,12 +41,11 @@ def test_the_secure_sum_equals_the_plain_one_and_hides_each_node(tmp_path):
     np.testing.assert_allclose(secure, plain, rtol=1e-12)
     assert summary["start"] == "closed-form" and summary["macro_f1"] > 0.9
 
-    own = [reply.arrays["sums"] for _, _, reply in fleets[0].traffic if "sums" in reply.arrays]
-    received = b"".join(reply.to_bytes() for _, _, reply in fleets[1].traffic)
-    telling = [value.tobytes() for sums in own for value in sums if value != round(value)]
-    assert len(own) == 3 and not any(value in received for value in telling)
-    names = {name for _, _, reply in fleets[1].traffic for name in reply.arrays}
-    assert not names & {"sums", "tallies", "confusion"}
+    plain, secure = ([a.reply for _, r, a in f.traffic if type(r) is SumStatistics] for f in fleets)
+    masked = [r["step"]["arrays"]["masked"] for r in secure if "masked" in r["step"]["arrays"]]
+    assert len(masked) == len(plain) == 3 and all(reply["sums"] is None for reply in secure)
+    for vector, own in zip(masked, plain, strict=True):
+        assert not np.isclose(ring.decode(vector)[:-1], own["sums"], rtol=0.01).any()
     assert not any("class_counts" in device for device in summary["devices"])
 
 
@@ -61,7 +62,7 @@ def test_a_sensor_of_one_device_is_not_summed_and_still_learned(tmp_path, log):
 def test_two_nodes_send_no_statistics(tmp_path):
     fleet = RealFleet(tmp_path, {"a": {}, "b": {}})
     summary = fleet.run(rounds=15)
-    assert "statistics" not in {request.header["kind"] for _, request, _ in fleet.traffic}
+    assert SumStatistics not in fleet.kinds()
     assert summary["start"] == "random" and summary["macro_f1"] > 0.7
 
 
@@ -85,9 +86,9 @@ def test_a_dropout_never_gives_a_wrong_sum(tmp_path, step):
     answered = []
 
     def meddle(name, request, reply):
-        if name == "d" and request.header["kind"] == "statistics":
+        if name == "d" and isinstance(request, SumStatistics):
             answered.append(reply)
-            return reply if len(answered) <= step else Packet({"error": "gone"})
+            return reply if len(answered) <= step else Answer(failure=Failure(reason="gone"))
         return reply
 
     RealFleet(tmp_path, {**THREE, "d": {}}, meddle).run(rounds=1)
@@ -98,9 +99,9 @@ def test_a_dropout_never_gives_a_wrong_sum(tmp_path, step):
 
 def test_late_joiners_are_summed_only_in_threes_and_never_twice(tmp_path):
     def meddle(name, request, reply):
-        number = request.header.get("round", 0)
+        number = round_of(request) or 0
         fleet.offline = {2: {"f"}, 4: set()}.get(number, fleet.offline)
-        if request.header["kind"] == "statistics":
+        if isinstance(request, SumStatistics):
             summed_after.setdefault(name, set()).add(rounds[-1])
         rounds.append(max(number, rounds[-1]))
         return reply
@@ -117,7 +118,9 @@ def test_late_joiners_are_summed_only_in_threes_and_never_twice(tmp_path):
 def test_one_device_moves_the_bounded_statistics_by_at_most_their_sensitivity():
     plan: Plan = planner({"ankle+chest+wrist": CLASSES}, guarded=False).plan("means")
     raw = np.full((500, sum(WIDTHS.values())), 1e9, np.float32)
-    device = Aligned(raw, np.ones((500, 3), np.float32), np.zeros(500, int), np.zeros(500, int))
+    device = SampleArrays(
+        raw, np.ones((500, 3), np.float32), np.zeros(500, int), np.zeros(500, int)
+    )
     length = np.linalg.norm(local_statistics(plan, device, list(WIDTHS)))
     assert length == pytest.approx(np.sqrt(2 * len(plan.parts)))
 

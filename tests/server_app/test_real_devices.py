@@ -8,9 +8,10 @@ import pytest
 import fedweave
 from client_app.data import local_data
 from fedweave_core.errors import RunError
-from fedweave_core.protocol.packet import Packet
+from fedweave_core.protocol.messages.statistics import SumStatistics
+from fedweave_core.protocol.messages.train import Train
 from fedweave_core.stored.model_file import StoredModel
-from tests.toy import RealFleet, final_state, metrics, write_manifest
+from tests.toy import RealFleet, changed, final_state, metrics, round_of, write_manifest
 
 pytestmark = pytest.mark.usefixtures("impatient")
 THREE = {"a": {}, "b": {}, "c": {}}
@@ -21,18 +22,18 @@ def spoil(victim, change):
     """Change what `victim` replies to training requests."""
 
     def meddle(name, request, reply):
-        training = name == victim and request.header["kind"] == "train" and reply.header["devices"]
+        training = name == victim and isinstance(request, Train) and request.jobs
         return change(reply) if training else reply
 
     return meddle
 
 
 def with_weights(change):
-    return lambda r: Packet(r.header, r.arrays | {"weights": change(r.arrays["weights"])})
+    return lambda r: changed(r, weights=change(r.reply["weights"]))
 
 
 def with_samples(count):
-    return lambda r: Packet(r.header | {"devices": [["c", count, 1.0]]}, r.arrays)
+    return lambda r: changed(r, samples=[count])
 
 
 @pytest.mark.parametrize(
@@ -40,11 +41,11 @@ def with_samples(count):
     [
         (with_weights(lambda w: w * np.nan), "NaN"),
         (with_weights(lambda w: w[:, 1:]), "wrong shape"),
-        (with_samples(0), "sample count, 0, is impossible"),
+        (with_samples(0), "sample count, 0.0, is impossible"),
         (with_samples(-1), "impossible"),
         (with_samples(10**9), "impossible"),
-        (lambda r: Packet(r.header | {"round": 99}, r.arrays), "another round"),
-        (lambda r: Packet(r.header | {"devices": 7}, r.arrays), "not iterable"),
+        (lambda r: changed(r, round=99), "another round"),
+        (lambda r: changed(r, devices=7), "bad devices"),
     ],
 )
 def test_a_bad_reply_is_dropped_with_its_reason(tmp_path, change, reason):
@@ -70,7 +71,7 @@ def test_a_huge_update_with_an_inflated_count_does_not_take_over(tmp_path, strat
 
 def test_the_round_closes_on_a_quorum_and_the_device_returns(tmp_path):
     def meddle(name, request, reply):
-        number = request.header.get("round")
+        number = round_of(request)
         fleet.offline = {"c"} if number == 3 else set() if number == 4 else fleet.offline
         return None if (name, number) == ("c", 2) else reply
 
@@ -96,8 +97,8 @@ def test_an_error_on_a_device_tells_the_server_nothing_of_its_data(tmp_path):
     fleet = RealFleet(tmp_path, FOUR)
     (tmp_path / "d.csv").write_text("label,split,wrist\nsecret,secret,1 2 3\n")
     assert len(fleet.run()["devices"]) == 3
-    said = [reply.header for name, _, reply in fleet.traffic if name == "d"]
-    assert "DataError" in said[0]["error"] and "secret" not in str(said)
+    said = [reply for name, _, reply in fleet.traffic if name == "d"]
+    assert "DataError" in said[0].failure.reason and "secret" not in str(said)
 
 
 def test_a_slow_extraction_does_not_block_the_run(tmp_path, monkeypatch):
@@ -109,13 +110,13 @@ def test_a_slow_extraction_does_not_block_the_run(tmp_path, monkeypatch):
         return extract(table, rows, **options)
 
     def meddle(name, request, reply):
-        if request.header.get("round") == 3:
+        if round_of(request) == 3:
             go_on.set()
         return reply
 
     monkeypatch.setattr(local_data, "extract_features", slowly)
     monkeypatch.setattr("client_app.node.PATIENCE_SECONDS", 0.3)
-    monkeypatch.setattr("server_app.nodes.requests.PREPARATION_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("server_app.nodes.fleet.PREPARATION_GRACE_SECONDS", 0.1)
     devices = {"a": {"modalities": ["wrist"]}, "slow": {"rows": 125}}
     summary = RealFleet(tmp_path, devices, meddle).run(rounds=8)
     counts = [line["devices"] for line in metrics(tmp_path / "run")]
@@ -125,16 +126,14 @@ def test_a_slow_extraction_does_not_block_the_run(tmp_path, monkeypatch):
 
 def test_a_device_that_loses_a_sensor_moves_to_the_right_model(tmp_path):
     def meddle(name, request, reply):
-        if (name, request.header.get("round")) == ("c", 2):
+        if (name, round_of(request)) == ("c", 2):
             write_manifest(tmp_path / "c.csv", modalities=["wrist"])
         return reply
 
     fleet = RealFleet(tmp_path, {**THREE, "a": {"modalities": ["wrist"]}}, meddle)
     fleet.run(strategy="msa", rounds=40)
-    jobs = [
-        r.header["jobs"] for name, r, _ in fleet.traffic if name == "c" and r.header.get("jobs")
-    ]
-    assert (jobs[1], jobs[-1]) == ([["c", "ankle+chest+wrist"]], [["c", "wrist"]])
+    jobs = [r.jobs for name, r, _ in fleet.traffic if name == "c" and round_of(r) and r.jobs]
+    assert (jobs[1], jobs[-1]) == ({"c": "ankle+chest+wrist"}, {"c": "wrist"})
 
 
 def test_every_device_gets_the_model_also_one_that_was_offline_at_the_end(tmp_path):
@@ -151,7 +150,7 @@ def test_every_device_gets_the_model_also_one_that_was_offline_at_the_end(tmp_pa
 
 def test_rounds_are_not_spent_without_a_quorum(tmp_path):
     def meddle(name, request, reply):
-        if request.header.get("round") == 3:
+        if round_of(request) == 3:
             fleet.offline = {"b", "c"}
         return reply
 
@@ -167,7 +166,7 @@ def test_a_label_that_the_classes_lack_is_not_dropped_silently(tmp_path):
 
 def test_a_crash_between_the_sum_and_round_one_keeps_the_sums_meaning(tmp_path):
     def crash(name, request, reply):
-        if request.header["kind"] == "train":
+        if isinstance(request, Train):
             raise KeyboardInterrupt
         return reply
 
@@ -178,4 +177,4 @@ def test_a_crash_between_the_sum_and_round_one_keeps_the_sums_meaning(tmp_path):
         fleet.run()
     fleet.offline, fleet.meddle, fleet.traffic = set(), lambda name, request, reply: reply, []
     assert fleet.run(resume=True)["start_val_macro_f1"] > 0.9
-    assert "statistics" not in {request.header["kind"] for _, request, _ in fleet.traffic}
+    assert SumStatistics not in fleet.kinds()

@@ -54,14 +54,14 @@ def test_a_constant_feature_is_switched_off():
 @settings(max_examples=6, derandomize=True, deadline=None)
 @given(st.integers(2, 60), st.sampled_from([0.01, 0.1, 10.0]), st.integers(0, 99))
 def test_the_start_does_not_depend_on_the_partition(manifest, devices, alpha, seed):
-    def foundation(**fleet):
+    def start(**fleet):
         with tempfile.TemporaryDirectory() as out:
             result = fedweave.run(data=manifest, modalities=MODALITIES, rounds=1, out=out, **fleet)
-            return StoredModel.read(result.folder).foundation
+            return dict(StoredModel.read(result.folder).start)
 
     split, whole = (
-        foundation(devices=devices, dirichlet_alpha=alpha, seed=seed),
-        foundation(devices=1),
+        start(devices=devices, dirichlet_alpha=alpha, seed=seed),
+        start(devices=1),
     )
     for name in whole:
         np.testing.assert_allclose(split[name], whole[name], rtol=1e-4, atol=1e-6)

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from fedweave_core.protocol.packet import Packet
+from fedweave_core.protocol.record import checked_array
 from fedweave_core.protocol.secure_sum import protocol, ring
 from fedweave_core.protocol.secure_sum.protocol import KEY_BYTES, NONCE_BYTES, SEALED_BYTES
 
@@ -70,7 +71,9 @@ class _Session:
 
     def _share_keys(self, request: Packet) -> np.ndarray:
         count = len(np.atleast_1d(request.arrays.get("keys", [])))
-        self._keys = protocol.checked_array(request, "keys", count, 2, KEY_BYTES)
+        self._keys = checked_array(
+            request.arrays.get("keys"), "keys", (count, 2, KEY_BYTES), dtype="uint8"
+        )
         self._require_threshold(count)
         own = np.flatnonzero((self._keys == self._public).all(axis=(1, 2)))
         if not len(own) or len(np.unique(self._keys.reshape(-1, KEY_BYTES), axis=0)) < 2 * count:
@@ -88,7 +91,9 @@ class _Session:
 
     def _masked_input(self, request: Packet, values: Callable[[], np.ndarray]) -> np.ndarray:
         peers = self._members(request, among=range(len(self._keys)))
-        sealed = protocol.checked_array(request, "sealed", len(peers), SEALED_BYTES)
+        sealed = checked_array(
+            request.arrays.get("sealed"), "shares", (len(peers), SEALED_BYTES), dtype="uint8"
+        )
         for peer, row in zip(peers, sealed, strict=True):
             nonce, text = row[:NONCE_BYTES].tobytes(), row[NONCE_BYTES:].tobytes()
             try:

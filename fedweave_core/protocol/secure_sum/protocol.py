@@ -9,7 +9,6 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fedweave_core.protocol.packet import Packet
 from fedweave_core.protocol.secure_sum import ring
 
 ADVERTISE_KEYS, SHARE_KEYS, MASKED_INPUT, UNMASK = 1, 2, 3, 4
@@ -68,11 +67,3 @@ def join_secret(shares: Mapping[int, bytes]) -> bytes:
 def byte_rows(rows: Sequence[bytes]) -> np.ndarray:
     """Byte strings of one length, as a packet's array."""
     return np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1)
-
-
-def checked_array(packet: Packet, name: str, *shape: int, dtype: str = "uint8") -> np.ndarray:
-    """A packet's array. Raises ValueError if it is absent or has another shape or type."""
-    array = packet.arrays.get(name)
-    if array is None or array.shape != shape or array.dtype != dtype:
-        raise ValueError(f"'{name}' is not {dtype} of shape {shape}")
-    return array

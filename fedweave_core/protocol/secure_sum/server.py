@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from fedweave_core.errors import RunError
 from fedweave_core.progress import log
 from fedweave_core.protocol.packet import Packet
+from fedweave_core.protocol.record import checked_array
 from fedweave_core.protocol.secure_sum import protocol, ring
 from fedweave_core.protocol.secure_sum.protocol import KEY_BYTES, SEALED_BYTES
 
@@ -125,7 +126,7 @@ class _Steps:
         for node in requests:
             try:
                 reply = _answer(replies.get(node), header)
-                arrays[node] = protocol.checked_array(reply, name, *shape, dtype=dtype)
+                arrays[node] = checked_array(reply.arrays.get(name), name, shape, dtype=dtype)
             except ValueError as error:
                 log.warning("%s left the secure sum at step %d: %s.", node, step, error)
         self.require(arrays, unmasking_began=step == protocol.UNMASK)

@@ -1,0 +1,10 @@
+"""The names in a run folder. `docs/runs.md` says what each holds."""
+
+SETTINGS = "settings.yaml"
+METRICS = "metrics.jsonl"
+MODEL_FILE = "model.safetensors"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+CHECKPOINTS = "checkpoints"
+DELIVERED = "delivered.json"
+LOCK = ".lock"
