@@ -81,7 +81,7 @@ if __name__ == "__main__":
     chosen = load_settings(arguments.experiment, parse_assignments(arguments.set))
     ridge = centralised_scores(chosen)
     first, final = (
-        federated_scores(chosen, list(ridge), arguments.seeds, r) for r in (1, chosen.rounds)
+        federated_scores(chosen, list(ridge), arguments.seeds, r) for r in (0, chosen.rounds)
     )
     for row in zip(ridge, ridge.values(), first, final, strict=True):
         print(json.dumps(dict(zip(("modalities", "ridge", "round_1", "final"), row, strict=True))))

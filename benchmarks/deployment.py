@@ -21,7 +21,7 @@ from fedweave_core.experiment import load_settings
 from fedweave_core.node_config import NodeConfig
 
 FLOWER = ("flower-supernode", "flower-superexec", "flwr-clientapp")
-WORKER = "worker_loop"
+WORKER = "worker.loop"
 
 
 def main(options: list[str]) -> dict[str, Any]:

@@ -18,9 +18,11 @@ STOCK_APP = Path(__file__).with_name("stock_app")
 
 def prepare_stock(folder: Path, settings: Settings, nodes: Sequence[NodeConfig]) -> int:
     """Write our own features, scaled and dealt out, for the stock app. Returns the devices."""
-    holdings = [gather(settings, node, announce=lambda _: None) for node in nodes]
+    holdings = [gather(settings, node) for node in nodes]
     spec = ModelSpec(
-        classes=sorted({name for held in holdings for name in held.declaration.classes}),
+        classes=sorted(
+            {name for held in holdings for name in held.splits["train"].labels.tolist()}
+        ),
         sensors={m: s for held in holdings for m, s in held.declaration.sensors.items()},
         **settings.model_dump(include={"head", "width", "tokens", "masking"}),
     )

@@ -4,37 +4,58 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from client_app.data.loading import Loading, manifest_stamp
 from client_app.data.local_data import LocalData
+from client_app.handlers.census import census
 from client_app.handlers.deliver import deliver
+from client_app.handlers.probe import probe
 from client_app.handlers.score import score
+from client_app.handlers.solve import solve
 from client_app.handlers.statistics import statistics
 from client_app.handlers.train import train
 from client_app.handlers.trial import trial
 from client_app.workbench import Workbench
-from fedweave_core.errors import FedweaveError, MissingExtraError, SettingsError
+from fedweave_core.errors import FedweaveError, without_data
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log, show_log
-from fedweave_core.protocol.messages.base import Answer, Call, DataRequest, Failure, Request
+from fedweave_core.protocol.messages.base import (
+    Answer,
+    Call,
+    DataRequest,
+    Failure,
+    Request,
+    SumRequest,
+)
+from fedweave_core.protocol.messages.census import Census
 from fedweave_core.protocol.messages.deliver import Deliver
 from fedweave_core.protocol.messages.greet import Greet, Greeted
+from fedweave_core.protocol.messages.probe import Probe
 from fedweave_core.protocol.messages.score import ScoreModel
+from fedweave_core.protocol.messages.solve import SolveAlone
 from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.protocol.messages.train import Train
 from fedweave_core.protocol.messages.trial import Trial
-from fedweave_core.protocol.record import Record
+from fedweave_core.protocol.messages.unmask import Revealed, Unmask
+from fedweave_core.protocol.record import MissingArrayError, Record
+from fedweave_core.protocol.secure_sum.participant import Participant
 from fedweave_core.settings import Settings
 
 PATIENCE_SECONDS = 10.0  # before answering that the features are not ready yet
 
 _HANDLERS: dict[type, Callable[[Any, Workbench], Record]] = {
+    Census: census,
     SumStatistics: statistics,
+    SolveAlone: solve,
     Trial: trial,
     Train: train,
+    Probe: probe,
     ScoreModel: score,
 }
 
 _nodes: dict[str, "Node"] = {}
+_kept: dict[str, dict[str, np.ndarray]] = {}  # by node: arrays that the server does not send again
 
 
 def serve(call: bytes, node_config: Mapping[str, Any]) -> bytes:
@@ -42,11 +63,11 @@ def serve(call: bytes, node_config: Mapping[str, Any]) -> bytes:
     show_log()
     try:
         config = NodeConfig.parse(node_config, "The node's configuration")
-        return _answer(Call.from_bytes(call), config).to_bytes()
+        return _answer(call, config).to_bytes()
     except Exception as error:
         if "data" in node_config:
             log.exception("This device cannot answer: %s", error)
-            failure = Failure(reason=_without_data(error))
+            failure = Failure(reason=without_data(error))
         elif isinstance(error, FedweaveError):
             failure = Failure(reason=str(error), fatal=type(error).__name__)
         else:
@@ -62,9 +83,14 @@ def is_busy() -> bool:
 def release() -> None:
     """Free what the nodes in this process hold."""
     _nodes.clear()
+    _kept.clear()
 
 
-def _answer(call: Call, config: NodeConfig) -> Answer:
+def _answer(encoded: bytes, config: NodeConfig) -> Answer:
+    try:
+        call = Call.from_bytes(encoded, _kept.setdefault(config.node_name, {}))
+    except MissingArrayError:
+        return Answer(lacks_arrays=True)
     request, node = call.open(), _nodes.get(config.node_name)
     if isinstance(request, Deliver):
         return Answer(reply=deliver(request, config))
@@ -72,13 +98,6 @@ def _answer(call: Call, config: NodeConfig) -> Answer:
         settings = Settings.parse(json.loads(call.settings))
         node = _nodes[config.node_name] = Node(call.run, settings, config)
     return node.answer(request)
-
-
-def _without_data(error: Exception) -> str:
-    """What the server is told. Most messages can quote file names and cells, and stay here."""
-    if isinstance(error, SettingsError | MissingExtraError):
-        return str(error)
-    return f"{type(error).__name__} on the device. Run `fedweave doctor` there, or read its log"
 
 
 class Node:
@@ -90,6 +109,7 @@ class Node:
         self._stamp: int | None = None
         self._data: LocalData | None = None
         self._bench: Workbench | None = None
+        self._summer = Participant(config.node_name)
         self._declared = ""  # the revision that the server was last told of
 
     @property
@@ -100,19 +120,30 @@ class Node:
         greeting = isinstance(request, Greet)
         self._keep_up(PATIENCE_SECONDS if greeting or self.config.data else None)
         if self._data is None:
-            return Answer(declaration=self._loading and self._loading.announced)
-        reply = self._handle(request, self._data) if isinstance(request, DataRequest) else Greeted()
-        declaration = self._data.declaration
-        news, self._declared = self._declared != declaration.revision, declaration.revision
-        return Answer(
-            reply=reply,
-            revision=declaration.revision,
-            declaration=declaration if greeting or news else None,
+            return Answer()
+        reply, failure = None, None
+        key = self._summer.public_key
+        if (
+            isinstance(request, SumRequest)
+            and request.terms.keys.get(self._summer.name, key) != key
+        ):
+            failure = Failure(reason="its worker restarted, and has a new key")
+        else:
+            reply = self._reply(request, self._data)
+        revision = self._data.declaration.revision
+        news, self._declared = greeting or failure or self._declared != revision, revision
+        declaration = (
+            self._data.declaration.model_copy(update={"public_key": key}) if news else None
         )
+        return Answer(reply=reply, failure=failure, revision=revision, declaration=declaration)
 
-    def _handle(self, request: DataRequest[Any], data: LocalData) -> Record:
-        if not self._bench or self._bench.data is not data or self._bench.spec != request.spec:
-            self._bench = Workbench(data, request.spec, self.settings)
+    def _reply(self, request: Request[Any], data: LocalData) -> Record:
+        if isinstance(request, Unmask):
+            return Revealed(seeds=self._summer.unmask(request.session, request.openings))
+        if not isinstance(request, DataRequest):
+            return Greeted()
+        if not self._bench or not self._bench.serves(data, request):
+            self._bench = Workbench(data, request, self.settings, self._summer)
         return _HANDLERS[type(request)](request, self._bench)
 
     def _keep_up(self, patience: float | None) -> None:

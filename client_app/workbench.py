@@ -1,28 +1,58 @@
 """What a node derives from its data for one model, and keeps between requests."""
 
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
 from client_app.data.arrays import SampleArrays, align
 from client_app.data.local_data import LocalData
 from client_app.learning.evaluation import Evaluator
-from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.protocol.secure_sum import Participant
+from fedweave_core.progress import log
+from fedweave_core.protocol.messages.base import DataRequest, SumRequest
+from fedweave_core.protocol.policy import Policy
+from fedweave_core.protocol.secure_sum.participant import Participant
+from fedweave_core.protocol.secure_sum.terms import Addend
 from fedweave_core.protocol.start import Start
 from fedweave_core.samples import Split
 from fedweave_core.settings import Settings
 
 
 class Workbench:
-    """A node's samples in the model's terms."""
+    """A node's samples in the terms of the model that a request names."""
 
-    def __init__(self, data: LocalData, spec: ModelSpec, settings: Settings) -> None:
-        self.data, self.spec, self.settings = data, spec, settings
-        self.splits: dict[Split, SampleArrays] = {
-            split: align(samples, spec, settings.completion.trust)
-            for split, samples in data.splits.items()
-        }
-        self.participant = Participant()
+    def __init__(
+        self, data: LocalData, request: DataRequest[Any], settings: Settings, summer: Participant
+    ) -> None:
+        self.data, self.spec, self.panel = data, request.spec, request.panel
+        self.settings, self.policy = settings, Policy.of(settings)
+        self._summer = summer
         self._evaluator: Evaluator | None = None
+
+    def serves(self, data: LocalData, request: DataRequest[Any]) -> bool:
+        return data is self.data and (request.spec, request.panel) == (self.spec, self.panel)
+
+    @cached_property
+    def splits(self) -> dict[Split, SampleArrays]:
+        trust = self.settings.completion.trust
+        splits = {name: align(own, self.spec, trust) for name, own in self.data.splits.items()}
+        if self.panel < 1:
+            splits["val"] = splits["val"].select(splits["val"].digests < self.panel * 2.0**64)
+        if unknown := splits["train"].unknown:
+            log.warning("%d training samples here are of classes that the model lacks.", unknown)
+        return splits
 
     def evaluator(self, start: Start) -> Evaluator:
         if not self._evaluator or not start.same_as(self._evaluator.start):
             self._evaluator = Evaluator(self.spec, start, self.splits)
         return self._evaluator
+
+    def slots(self, request: SumRequest[Any]) -> list[str]:
+        """The sums that this node is asked to add to."""
+        return request.terms.slots_of(self._summer.name)
+
+    def contribute(
+        self, request: SumRequest[Any], vectors: Mapping[str, np.ndarray]
+    ) -> dict[str, Addend]:
+        return self._summer.contribute(request.terms, vectors)

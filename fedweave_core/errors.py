@@ -36,6 +36,13 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
 
 
+def without_data(error: Exception) -> str:
+    """What a device tells the server. Most messages can quote file names and cells, and stay."""
+    if isinstance(error, SettingsError | MissingExtraError):
+        return str(error)
+    return f"{type(error).__name__} on the device. Run `fedweave doctor` there, or read its log"
+
+
 def suggest(typed: str, valid: Iterable[str]) -> str:
     """A sentence that names the valid spelling nearest to `typed`."""
     from rapidfuzz import process, utils

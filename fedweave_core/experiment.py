@@ -10,7 +10,7 @@ from fedweave_core.errors import SettingsError
 from fedweave_core.schema import setting_name
 from fedweave_core.settings import Settings
 
-DEMO = {"dataset": "watch", "rounds": 50}
+DEMO = {"dataset": "watch"}
 DATA_SETTINGS = {"data", "dataset", "modalities"}
 MAX_FILE_BYTES = 1_000_000
 MAX_NESTING = 16

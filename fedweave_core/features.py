@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedweave_core.protocol.declaration import CompletionOutcome
+
 
 @dataclass(frozen=True)
 class Features:
@@ -13,5 +15,17 @@ class Features:
     present: dict[str, np.ndarray]  # bool, one per sample
     fingerprints: dict[str, str]  # weights and preprocessing; "" if no sample has the modality
     completed: dict[str, np.ndarray] = field(default_factory=dict)  # bool: present, but filled in
+    completion: CompletionOutcome | None = None
+    digests: dict[str, np.ndarray] = field(default_factory=dict)  # uint64, of each cell's content
     unreadable: dict[str, list[str]] = field(default_factory=dict)  # a reason per bad cell
     extracted: int = 0  # cells that were not in the cache
+
+
+@dataclass(frozen=True)
+class LabelledFeatures:
+    """One split of a node's samples."""
+
+    features: Features
+    labels: np.ndarray  # class names
+    owners: np.ndarray  # the number of each sample's device
+    digests: np.ndarray  # uint64, of each sample's content

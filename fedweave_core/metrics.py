@@ -10,7 +10,7 @@ class Score(NamedTuple):
 
     samples: float
     accuracy: float
-    macro_f1: float
+    macro_f1: float | None  # None where counts by class would have shown a single device's
 
 
 def confusion(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
@@ -19,10 +19,17 @@ def confusion(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.n
     return cells.reshape(classes, classes)
 
 
-def tally(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
+def tally(
+    labels: np.ndarray, predictions: np.ndarray, classes: int, weights: np.ndarray | None = None
+) -> np.ndarray:
     """Three counts per class: correct, predicted and true."""
-    counted = (labels[labels == predictions], predictions, labels)
-    return np.stack([np.bincount(values, minlength=classes) for values in counted])
+    weights = np.ones(len(labels)) if weights is None else weights
+    counted = (
+        (labels, weights * (labels == predictions)),
+        (predictions, weights),
+        (labels, weights),
+    )
+    return np.stack([np.bincount(values, own, classes) for values, own in counted])
 
 
 def score(counts: np.ndarray) -> Score:
@@ -32,14 +39,4 @@ def score(counts: np.ndarray) -> Score:
     if not occurs.any():
         return Score(0, 0.0, 0.0)
     f1 = 2 * correct[occurs] / (predicted + true)[occurs]
-    return Score(int(true.sum()), float(correct.sum() / true.sum()), float(f1.mean()))
-
-
-def mean_score(scores: list[Score]) -> Score:
-    """The mean by sample count, for real devices, which keep their class counts."""
-    table = np.array(scores, dtype=float).reshape(-1, 3)
-    samples = table[:, 0].sum()
-    if not samples:
-        return Score(0, 0.0, 0.0)
-    accuracy, macro_f1 = table[:, 0] @ table[:, 1:] / samples
-    return Score(int(samples), float(accuracy), float(macro_f1))
+    return Score(round(true.sum()), float(correct.sum() / true.sum()), float(f1.mean()))

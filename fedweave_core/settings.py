@@ -12,6 +12,7 @@ from fedweave_core.plugins import anchor_plugin
 from fedweave_core.schema import Float, Int, Schema
 
 MAX_MODALITIES = 32
+MOST_ROUNDS = 200  # when `rounds` is unset
 
 StrategyName = Literal["fedmac", "msa", "fedavg", "fedprox", "fedrs", "fedopt", "fedcor", "autofed"]
 
@@ -38,7 +39,7 @@ class Settings(Schema):
     head: str = "fsm"
     strategy: StrategyName = "fedmac"
     start: Literal["closed-form", "random"] = "closed-form"
-    rounds: Int = Field(200, ge=1, le=1_000_000)
+    rounds: Int | None = Field(None, ge=0, le=1_000_000)
     participation: Float | None = Field(None, gt=0, le=1)
     validate_every: Int | None = Field(None, ge=1)
     seed: Int = Field(0, ge=0, lt=2**63)
@@ -113,6 +114,15 @@ class Settings(Schema):
                 "rules out. Use fedmac, fedavg, fedopt, fedprox or fedrs."
             )
         return self
+
+    @property
+    def most_rounds(self) -> int:
+        return MOST_ROUNDS if self.rounds is None else self.rounds
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether validation ends the run. That would spend a privacy budget."""
+        return self.rounds is None and not self.privacy_epsilon
 
     def anchored(self, base: Path) -> Self:
         """These settings with every relative path read from `base`."""

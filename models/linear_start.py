@@ -1,13 +1,15 @@
 """Build and apply a model's start: feature scaling and linear classifiers. It needs no torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.protocol.policy import CLIP_DEVIATIONS
 from fedweave_core.protocol.start import Start
 
 MAX_DEVIATIONS = 6.0
@@ -41,6 +43,21 @@ class Scaling(NamedTuple):
         factor = np.sqrt(np.repeat(widths, widths)).astype(np.float32)
         return cls(np.zeros_like(factor), factor, np.zeros(len(widths), bool))
 
+    def standardising(
+        self, spec: ModelSpec, modality: str, mean: np.ndarray, factor: np.ndarray
+    ) -> "Scaling":
+        """This scaling, with the measured mean and factor of one modality."""
+        result, columns = Scaling(*map(np.copy, self)), spec.columns[modality]
+        result.mean[columns], result.factor[columns] = mean, factor
+        result.scaled[spec.modalities.index(modality)] = True
+        return result
+
+    def reach(self, spec: ModelSpec) -> np.ndarray:
+        """How far from its mean each feature may lie. Without a measured scale, any distance."""
+        widths = [sensor.features for sensor in spec.sensors.values()]
+        with np.errstate(divide="ignore", over="ignore"):
+            return np.float32(CLIP_DEVIATIONS) / (self.factor * np.repeat(self.scaled, widths))
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -71,6 +88,7 @@ def assemble_start(spec: ModelSpec, scaling: Scaling, solution: Solution | None 
         **scaling._asdict(),
         bounded=np.array(solution.bounded),
         centre=solution.centre.astype(np.float32),
+        reach=scaling.reach(spec),
         prior=solution.prior.astype(np.float32),
         covered=np.array([name in solution.singles for name in names]),
         sets=np.array(sets, bool).reshape(-1, len(names)),
@@ -78,6 +96,21 @@ def assemble_start(spec: ModelSpec, scaling: Scaling, solution: Solution | None 
         set_weights=set_weights,
         biases=biases,
     )
+
+
+def solution_in(start: Start, spec: ModelSpec, modalities: Collection[str]) -> Solution:
+    """The classifiers of a start that read only these modalities."""
+    names, sets = spec.modalities, {}
+    singles = {
+        name: LinearClassifier(start.single_weights[spec.columns[name]], start.biases[index])
+        for index, name in enumerate(names)
+        if name in modalities and start.covered[index]
+    }
+    for index, row in enumerate(start.sets):
+        if singles.keys() >= set(members := tuple(compress(names, row))):
+            weights = start.set_weights[index, spec.columns_of(members)]
+            sets[members] = LinearClassifier(weights, start.biases[len(names) + index])
+    return Solution(start.centre, start.prior, singles, sets)
 
 
 def unit_rows(features: Any, xp: ModuleType = np) -> Any:
@@ -105,7 +138,9 @@ class LinearStart:
     def opinions(self, raw: Any, present: Any) -> Any:
         """The logits of each classifier: samples by classifiers by classes."""
         start, raw = self.start, self._normalised(raw, [self.bounded] * len(self.columns))
-        centred = self._hide_absent(raw - start.centre, present)
+        centred = self._hide_absent(
+            self.xp.clip(raw - start.centre, -start.reach, start.reach), present
+        )
         singles = [centred[:, columns] @ start.single_weights[columns] for columns in self.columns]
         sets = [centred @ weights for weights in start.set_weights]
         return self.xp.stack(singles + sets, 1) + start.biases

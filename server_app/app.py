@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +15,14 @@ from fedweave_core.experiment import load_settings
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log, show_log
 from fedweave_core.settings import Settings
-from fedweave_core.stored.model_file import FORMAT_VERSION, encode_stored
-from fedweave_core.stored.run_layout import DELIVERED, MODEL_FILE, SUMMARY
-from server_app.delivery import deliver_final_model
-from server_app.nodes.fleet import assemble
+from fedweave_core.stored.run_layout import MODEL_FILE, SUMMARY
+from server_app.delivery import deliver_final_model, deliver_first_model, expect_final_model
 from server_app.nodes.hosting import REAL, SIMULATED
 from server_app.nodes.requests import Requests
 from server_app.report import write_report
-from server_app.run_folder import RunFolder, claim, fresh_folder
-from server_app.scoring import describe, score_model
-from server_app.selection import overall
+from server_app.run_folder import RunFolder, claim, fresh_folder, is_finished
+from server_app.scoring import score_model
+from server_app.summary import describe, summarise
 
 app = ServerApp()
 
@@ -57,7 +54,7 @@ def conduct(grid: Grid, settings: Settings, path: Path, *, resume: bool) -> dict
         log.info("Run folder: %s", path)
         requests = Requests(grid, settings)
         summary = folder.read_json(SUMMARY)
-        if summary and summary["rounds"] == settings.rounds and (path / MODEL_FILE).exists():
+        if summary and is_finished(summary, settings) and (path / MODEL_FILE).exists():
             log.info("This run is finished already.")
         else:
             summary = _train(requests, folder)
@@ -69,41 +66,21 @@ def conduct(grid: Grid, settings: Settings, path: Path, *, resume: bool) -> dict
 
 def _train(requests: Requests, folder: RunFolder) -> dict[str, Any]:
     requests.greet()  # the nodes read their data while torch loads here
-    from server_app.opening import begin, resume
+    from server_app.opening import open_run
     from server_app.rounds import Rounds
-    from server_app.start.builder import StartBuilder
 
-    saved, statistics = folder.checkpoints.load(), folder.checkpoints.load_statistics()
-    earlier = saved.model if saved else statistics
-    fleet = assemble(requests, earlier.spec if earlier else None)
-    log.info(
-        "%d devices, %d classes, modalities: %s.",
-        len(fleet.available),
-        len(fleet.spec.classes),
-        ", ".join(fleet.spec.modalities),
+    run = open_run(requests, folder)
+    fleet = run.summation.fleet
+    if run.state.round == 0 and run.state.model.start.closed_form:
+        deliver_first_model(fleet, folder, run.state.model.to_file())
+    best = Rounds(run).train()
+    scores, final = (
+        score_model(best.model, run.state.notes.left_out, run.summation),
+        best.model.to_file(),
     )
-    builder = StartBuilder(fleet, folder.checkpoints, statistics)
-    state = resume(saved, fleet, folder) if saved else begin(fleet, builder)
-    best, notes = Rounds(fleet, folder, builder, state).train(), state.notes
-    validation = overall(best.validation)
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "rounds": fleet.settings.rounds,
-        "best_round": best.round,
-        "start": "closed-form" if best.model.start.closed_form else "random",
-        "simulated": fleet.hosting.simulated,
-        "val_accuracy": validation.accuracy if validation.samples else None,
-        "val_macro_f1": validation.macro_f1 if validation.samples else None,
-        "start_val_macro_f1": notes.start_val_macro_f1,
-        "privacy": notes.privacy and asdict(notes.privacy),
-        "msa_weights": {
-            model: {source: weight / sum(totals.values()) for source, weight in totals.items()}
-            for model, totals in notes.msa_weights.items()
-        },
-        **score_model(best.model, fleet),
-    }
-    (folder.path / DELIVERED).unlink(missing_ok=True)
-    write_atomically(folder.path / MODEL_FILE, encode_stored(best.model.to_packet()))
+    expect_final_model(fleet, folder, final)
+    summary = summarise(run.state, best, fleet) | scores
+    write_atomically(folder.path / MODEL_FILE, final)
     folder.write_json(SUMMARY, summary)
     return summary
 

@@ -12,7 +12,7 @@ from fedweave_core.metrics import Score
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.protocol.moments import Plan
+from fedweave_core.protocol.moments import Plan, mean_and_scale
 from fedweave_core.protocol.packet import Packet, prefixed
 from fedweave_core.stored.model_file import (
     DamagedFileError,
@@ -20,8 +20,9 @@ from fedweave_core.stored.model_file import (
     encode_stored,
     read_stored,
 )
+from models.linear_start import Scaling
 from server_app.privacy import Budget
-from server_app.selection import Candidate
+from server_app.selection import UNSCORED, Candidate
 from server_app.start.statistics import Statistics
 
 KEPT = 2
@@ -34,6 +35,10 @@ class Notes(BaseModel):
     data: tuple[int, float]  # a digest of a simulation's samples
     privacy: Budget | None
     start_val_macro_f1: float | None = None
+    left_out: list[str] = []  # classes
+    sums_in_start: int = 1  # how many of the stored totals the start was solved from
+    idle_validations: int = 0  # since the last gain
+    traffic: dict[str, tuple[int, int, int]] = {}
     msa_weights: dict[str, dict[str, float]] = {}  # what each model took from each modality set
 
 
@@ -53,7 +58,7 @@ class Checkpoints:
     """Writes atomically, keeps the newest two, and reads the newest that is whole."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.disclosures = folder, folder / "disclosures.json"
 
     def paths(self) -> list[Path]:
         """Newest first."""
@@ -70,7 +75,7 @@ class Checkpoints:
         arrays = prefixed("model", model.arrays) | prefixed("strategy", progress.strategy)
         if progress.best:
             best = progress.best.model.to_packet()
-            header["best"] = [progress.best.round, best.header, progress.best.validation]
+            header["best"] = [progress.best.round, best.header, {"": progress.best.score}]
             arrays |= prefixed("best", best.arrays)
         path = self._write(f"round-{progress.round:07}", Packet(header, arrays))
         # A newer file than this one is damaged, or the run would have resumed from it.
@@ -99,10 +104,13 @@ class Checkpoints:
             "blueprint": statistics.spec.model_dump(mode="json"),
             "plans": plans,
             "summed": sorted(statistics.summed),
+            "left_out": statistics.left_out,
         }
-        self._write("statistics", Packet(header, vectors))
+        scaling = prefixed("scaling", statistics.scaling._asdict())
+        self._write("statistics", Packet(header, vectors | scaling))
 
     def load_statistics(self) -> Statistics | None:
+        """None if nothing was summed."""
         path = self.folder / "statistics.safetensors"
         if not path.exists():
             return None
@@ -115,8 +123,18 @@ class Checkpoints:
             return None
         plans = [Plan.model_validate(plan) for plan in stored.header["plans"]]
         sums = [(plan, stored.arrays[str(index)]) for index, plan in enumerate(plans)]
+        spec, scaling = (
+            ModelSpec.model_validate(stored.header["blueprint"]),
+            stored.under("scaling"),
+        )
+        if not sums:
+            return None
         return Statistics(
-            ModelSpec.model_validate(stored.header["blueprint"]), sums, set(stored.header["summed"])
+            spec,
+            Scaling(**scaling) if scaling else _scaling_from_totals(sums, spec),
+            stored.header.get("left_out", []),
+            sums,
+            set(stored.header["summed"]),
         )
 
     def _write(self, stem: str, content: Packet) -> Path:
@@ -128,11 +146,28 @@ class Checkpoints:
         return path
 
 
+def _scaling_from_totals(sums: list[tuple[Plan, np.ndarray]], spec: ModelSpec) -> Scaling:
+    """For a file that holds no scaling, as those of release 0.1.0 do not."""
+    counts, totals, squares = np.zeros((3, spec.features))
+    for part, moments in (entry for plan, vector in sums for entry in plan.split(vector)):
+        if part.order != "means":
+            counts[part.indices] += moments.counts.sum()
+            totals[part.indices] += moments.sums.sum(0)
+            squares[part.indices] += moments.squares
+    scaling = Scaling.without_data(spec)
+    for name, own in spec.columns.items():
+        if counts[own].min() > 1:
+            measured = mean_and_scale(counts[own], totals[own], squares[own])
+            scaling = scaling.standardising(spec, name, *measured)
+    return scaling
+
+
 def _decode(stored: Packet) -> Progress:
     header, best = stored.header, None
     if "best" in header:
         number, model, validation = header["best"]
-        scores = {name: Score(*score) for name, score in validation.items()}
+        # Scores by device are not kept: the best model is validated again beside each challenger.
+        scores = Score(*validation[""]) if "" in validation else UNSCORED
         best = Candidate(
             number, StoredModel.from_packet(Packet(model, stored.under("best"))), scores
         )

@@ -1,19 +1,58 @@
-"""Give the model to the devices."""
+"""Give the model to the devices: the start as soon as it is chosen, and the best at the end."""
+
+import hashlib
+from collections.abc import Collection
 
 import numpy as np
 
 from fedweave_core.progress import log
 from fedweave_core.protocol.messages.deliver import Deliver
-from fedweave_core.stored.run_layout import DELIVERED, MODEL_FILE
+from fedweave_core.stored.run_layout import DELIVERED, FIRST_MODEL, MODEL_FILE
+from server_app.nodes.fleet import Fleet
 from server_app.nodes.requests import Requests
 from server_app.run_folder import RunFolder
 
 
+def deliver_first_model(fleet: Fleet, folder: RunFolder, content: bytes) -> None:
+    """To the nodes that are ready, so that they can work while the rounds go on."""
+    names: Collection[str] = ()
+    if fleet.hosting.keeps_model:
+        names = _send(fleet.requests, fleet.requests.ready, content, "", quorum=None)
+        log.info("The first model is on: %s.", ", ".join(names) or "no device yet")
+    folder.write_json(FIRST_MODEL, {"sha256": _digest(content), "devices": list(names)})
+
+
+def expect_final_model(fleet: Fleet, folder: RunFolder, content: bytes) -> None:
+    """Record who has this model already, and count the traffic of bringing it to the others."""
+    first = folder.read_json(FIRST_MODEL) or {}
+    is_first = first.get("sha256") == _digest(content)
+    fleet.traffic.imagine(fleet.devices if first else (), down=len(content))
+    fleet.traffic.add(() if is_first else fleet.devices, down=len(content))
+    if fleet.hosting.keeps_model:
+        # Devices may have had another model from this run since then.
+        fresh = is_first and folder.read_json(DELIVERED) is None
+        folder.write_json(DELIVERED, first["devices"] if fresh else [])
+
+
 def deliver_final_model(requests: Requests, folder: RunFolder) -> None:
-    """To every node that is online. The folder records who has it."""
-    request = Deliver(model=np.fromfile(folder.path / MODEL_FILE, np.uint8))
-    replies = requests.ask(dict.fromkeys(requests.idle_nodes(), request), quorum=1)
-    earlier = folder.read_json(DELIVERED) or []
-    delivered = sorted({*earlier, *(reply.name for reply in replies.values())})
-    folder.write_json(DELIVERED, delivered)
-    log.info("The final model is on: %s.", ", ".join(delivered) or "no device yet")
+    """To every node that is online and may lack it. The folder records who has it."""
+    content, first = (folder.path / MODEL_FILE).read_bytes(), folder.read_json(FIRST_MODEL) or {}
+    holders = folder.read_json(DELIVERED) or []
+    nodes = [n for n in requests.idle_nodes() if requests.roster.name_of(n) not in holders]
+    holders = sorted(
+        {*holders, *_send(requests, nodes, content, first.get("sha256", ""), quorum=1)}
+    )
+    folder.write_json(DELIVERED, holders)
+    log.info("The final model is on: %s.", ", ".join(holders) or "no device yet")
+
+
+def _send(
+    requests: Requests, nodes: Collection[int], content: bytes, replaces: str, quorum: float | None
+) -> list[str]:
+    request = Deliver(model=np.frombuffer(content, np.uint8), replaces=replaces)
+    replies = requests.ask(dict.fromkeys(nodes, request), quorum=quorum)
+    return sorted(reply.name for reply in replies.values())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -8,7 +8,6 @@ from itertools import compress
 from typing import Any, Self
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Message, MessageType, MetricRecord, RecordDict
 
 from fedweave_core.errors import needs_extra
 from fedweave_core.protocol.model_spec import ModelSpec
@@ -16,8 +15,7 @@ from fedweave_core.protocol.moments import Parts
 from fedweave_core.protocol.start import Start
 from fedweave_core.settings import Settings
 from models.linear_start import LinearClassifier, Scaling, Solution, assemble_start
-from server_app.influence import shortened
-from strategies.records import SAMPLES, WEIGHTS
+from strategies.totals import Total
 
 STATISTICS_SHARE = 0.7  # of epsilon, which the statistics alone would spend
 TOTAL_NOISE = 0.01  # per weight over the whole run; sets the default clipping norm
@@ -51,18 +49,26 @@ class Budget:
 
         def whole_run(noise: float) -> Any:
             one_round = dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise))
-            rounds = dp.SelfComposedDpEvent(one_round, settings.rounds)
+            rounds = dp.SelfComposedDpEvent(one_round, count)
             return dp.ComposedDpEvent([dp.GaussianDpEvent(statistics_noise), rounds])
 
         def accountant() -> Any:
             return dp.rdp.RdpAccountant([*range(2, 65), 96, 128, 192, 256, 512, 1024])
 
+        count = settings.most_rounds
         statistics_noise = dp.calibrate_dp_mechanism(
-            accountant, dp.GaussianDpEvent, STATISTICS_SHARE * target, delta, tol=1e-3
+            accountant,
+            dp.GaussianDpEvent,
+            (STATISTICS_SHARE if count else 1) * target,
+            delta,
+            tol=1e-3,
         )
+        if not count:
+            spent = accountant().compose(dp.GaussianDpEvent(statistics_noise)).get_epsilon(delta)
+            return cls(float(spent), delta, statistics_noise, 0.0, 1.0, rate, cohort)
         noise = dp.calibrate_dp_mechanism(accountant, whole_run, target, delta, tol=1e-3)
         spent = accountant().compose(whole_run(noise)).get_epsilon(delta)
-        harmless = TOTAL_NOISE * cohort / (noise * math.sqrt(settings.rounds))
+        harmless = TOTAL_NOISE * cohort / (noise * math.sqrt(count))
         clip = settings.privacy_clip or min(harmless, 1.0)
         return cls(float(spent), delta, statistics_noise, noise, clip, rate, cohort)
 
@@ -71,20 +77,12 @@ class Budget:
         draws = secret_generator().random(len(devices))
         return list(compress(devices, draws < self.sampling_rate))
 
-    def noisy_mean(self, model: np.ndarray, updates: Sequence[np.ndarray]) -> np.ndarray:
+    def noisy_mean(self, model: np.ndarray, totals: Sequence[Total]) -> np.ndarray:
         """The model plus the noisy mean of the clipped changes. Every device weighs the same."""
-        total = secret_generator().normal(0, self.update_noise * self.clip, len(model))
-        for update in updates:
-            length = float(np.linalg.norm(update - model))
-            total += shortened(model, update, length, self.clip) - model
-        return (model + total / self.expected_cohort).astype(model.dtype)
-
-    def merge(self, model: np.ndarray, replies: Sequence[Message]) -> Message:
-        """One reply for the whole cohort. Whatever a strategy makes of it stays private."""
-        updates = [reply.content.array_records["arrays"][WEIGHTS].numpy() for reply in replies]
-        arrays = ArrayRecord({WEIGHTS: Array(self.noisy_mean(model, updates))})
-        content = RecordDict({"arrays": arrays, "metrics": MetricRecord({SAMPLES: 1})})
-        return Message(content, reply_to=Message(RecordDict(), 0, MessageType.TRAIN))
+        change = secret_generator().normal(0, self.update_noise * self.clip, len(model))
+        for total in totals:
+            change += (total.mean - model) * len(total.samples)
+        return (model + change / self.expected_cohort).astype(model.dtype)
 
 
 def private_start(parts: Parts, spec: ModelSpec, budget: Budget, *, closed_form: bool) -> Start:

@@ -1,27 +1,27 @@
 """The one round loop, for every way of running."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-from flwr.app import Array, ConfigRecord
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message
 
 from fedweave_core.errors import RunError
+from fedweave_core.metrics import Score
 from fedweave_core.modality_sets import SHARED
 from fedweave_core.progress import log, progress
+from fedweave_core.protocol.policy import UPDATE_LIMIT
 from fedweave_core.seeds import generator
 from models.network import initial_network
-from server_app.checkpoints import Progress
 from server_app.nodes.device_grid import DeviceGrid
-from server_app.nodes.fleet import Fleet
-from server_app.run_folder import RunFolder
-from server_app.selection import Candidate, Validation, better, overall
-from server_app.start.builder import StartBuilder
-from server_app.strategy import cohort_size, make_strategy
-from server_app.training import Training
-from strategies import FedCor
-from strategies.msa import SEPARATOR, join_models, split_models
-from strategies.records import WEIGHTS, Resumable
+from server_app.opening import Run
+from server_app.selection import Candidate, better, is_hopeless
+from server_app.strategy import as_reply, averaged, cohort_size, make_strategy, pooling_for
+from server_app.training import RoundResult, Training, probe
+from strategies import FedCor, FedMAC
+from strategies.records import SEPARATOR, WEIGHTS, Resumable, join_models, split_models
+from strategies.totals import Total
 
 CHECKPOINT_SECONDS = 1.0  # faster rounds are simulated, and repeat exactly after a crash
 DEFAULT_VALIDATE_EVERY = 5
@@ -32,24 +32,26 @@ MAX_EMPTY_ROUNDS = 10
 class Rounds:
     """Owns what `Strategy.start` lacks: seeded sampling, round numbers and checkpoints."""
 
-    def __init__(
-        self, fleet: Fleet, folder: RunFolder, builder: StartBuilder, state: Progress
-    ) -> None:
-        self.fleet, self.folder, self.builder, self.state = fleet, folder, builder, state
-        self.settings, self.budget = fleet.settings, state.notes.privacy
-        self.training = Training(fleet)
-        self.strategy = make_strategy(fleet, initial_network(fleet.spec, 0, residual=False).layout)
+    def __init__(self, run: Run) -> None:
+        self.run, self.fleet, self.state = run, run.summation.fleet, run.state
+        self.settings, self.budget = self.fleet.settings, run.state.notes.privacy
+        layout = initial_network(self.fleet.spec, 0, residual=False).layout
+        self.strategy = make_strategy(self.fleet, layout)
         if isinstance(self.strategy, Resumable):
-            self.strategy.state = state.strategy
+            self.strategy.state = self.state.strategy
+        # Under differential privacy, no device may decide whether another's update counts.
+        limit, least = (self.budget.clip, 1) if self.budget else (UPDATE_LIMIT, 2)
+        self.training = Training(run.summation, layout, pooling_for(self.settings), limit, least)
         self._last_saved = time.monotonic()
         self._empty_rounds = 0
 
     def train(self) -> Candidate:
         """Run the remaining rounds, and return the one that validated best."""
-        with progress("Training", self.settings.rounds, self.state.round) as advance:
-            while self.state.round < self.settings.rounds:
+        state = self.state
+        with progress("Training", self.settings.most_rounds, state.round) as advance:
+            while not self._finished():
                 self._train_round()
-                last = self.state.round == self.settings.rounds
+                last = self._finished()
                 if last or time.monotonic() - self._last_saved >= CHECKPOINT_SECONDS:
                     # Ending now would fail on the same disk, and lose a fleet's unsaved rounds.
                     while not self._save() and last and not self.fleet.hosting.dependable:
@@ -57,56 +59,101 @@ class Rounds:
                 advance(1)
         # This comes after the last checkpoint, so that a run made longer equals a long run.
         self.fleet.refresh()
-        last_look = self.training.run(self.state.round + 1, self.state.model, [], validate=True)
-        self._close_record(last_look.validation)
-        self.folder.flush_metrics()
-        assert self.state.best
-        return self.state.best
+        self._renew_start()
+        self._close_record(self._ask([], validate=True).scores)
+        self.run.folder.flush_metrics()
+        assert state.best
+        return state.best
+
+    def _finished(self) -> bool:
+        state, summation = self.state, self.run.summation
+        if state.round >= self.settings.most_rounds or not self.settings.stops_early:
+            return state.round >= self.settings.most_rounds
+        exposed = summation.alone and self.fleet.policy.hides_devices
+        if state.model.start.closed_form and (exposed or not self.fleet.validators):
+            return True
+        return bool(state.best and is_hopeless(state.best, state.notes.idle_validations))
 
     def _train_round(self) -> None:
         state, link, began = self.state, self.fleet.requests.transport, time.perf_counter()
         number, traffic = state.round + 1, (link.bytes_sent, link.bytes_received)
-        self.fleet.refresh()
-        if renewed := self.builder.renewed(state.model.start):
-            state.model = replace(state.model, start=renewed)
-            self.fleet.refresh()
+        self.fleet.refresh(least=2 if self.run.summation.hides else 1)
+        renewed = self._renew_start()
         cohort = self._cohort(number)
-        validate = bool(renewed) or state.round <= 1 or state.round % self._interval(cohort) == 0
+        validate = renewed or state.round <= 1 or state.round % self._interval(cohort) == 0
 
-        grid = DeviceGrid(
-            cohort,
-            lambda probes: self.training.run(number, state.model, probes, probe=True).replies,
-        )
+        grid = DeviceGrid(cohort, partial(probe, self.fleet, state.model))
         arrays = join_models({n: {WEIGHTS: Array(w)} for n, w in state.model.models.items()})
         messages = list(self.strategy.configure_train(number, arrays, ConfigRecord(), grid))
-        result = self.training.run(number, state.model, messages, validate=validate)
-        replies = result.replies
-        self._close_record(result.validation if validate else None)
-        merged = (
-            [self.budget.merge(state.model.models[SHARED], replies)] if self.budget else replies
-        )
-        updated, metrics = self.strategy.aggregate_train(number, merged)
-        if updated is not None:
-            models = {name: model[WEIGHTS].numpy() for name, model in split_models(updated).items()}
-            state.model = replace(state.model, models=models)
-        self._note_msa_weights({k: v for k, v in (metrics or {}).items() if SEPARATOR in k})
+        result = self._ask(messages, validate=validate)
+        self._close_record(result.scores if validate else None)
+        if result.totals or self.budget:
+            self._aggregate(number, result.totals)
 
         state.round = number
         state.record = {
             "round": number,
-            "devices": len(replies),
+            "devices": result.devices,
             "loss": result.loss,
             "seconds": round(time.perf_counter() - began, 4),
             "bytes_down": link.bytes_sent - traffic[0],
             "bytes_up": link.bytes_received - traffic[1],
             "dropped": self.fleet.requests.take_dropped(),
         }
-        self._empty_rounds = 0 if replies or not cohort else self._empty_rounds + 1
-        if self._empty_rounds >= min(MAX_EMPTY_ROUNDS, self.settings.rounds):
+        self._empty_rounds = 0 if result.totals or not cohort else self._empty_rounds + 1
+        if self._empty_rounds >= min(MAX_EMPTY_ROUNDS, self.settings.most_rounds):
+            if self.settings.stops_early and state.model.start.closed_form:
+                return  # the start stands, and patience ends the run
             raise RunError(
-                f"No device gave a usable update in {self._empty_rounds} rounds; the warnings "
-                "above say why. If the weights hold NaN, lower `learning-rate`."
+                f"No usable update came in {self._empty_rounds} rounds; the warnings above say "
+                "why. If the weights hold NaN, lower `learning-rate`."
             )
+
+    def _ask(self, messages: Sequence[Message], *, validate: bool) -> RoundResult:
+        state = self.state
+        best = state.best.model if state.best and not self.budget else None
+        return self.training.run(
+            state.round + 1, state.model, messages, validate=validate, best=best
+        )
+
+    def _aggregate(self, number: int, totals: list[Total]) -> None:
+        state = self.state
+        if isinstance(self.strategy, FedMAC) and not self.budget:
+            updated, metrics = self.strategy.aggregate_totals(totals)
+            for key in (key for key in metrics if SEPARATOR in key):
+                model, source = key.split(SEPARATOR)
+                weights = state.notes.msa_weights.setdefault(model, {})
+                weights[source] = weights.get(source, 0.0) + metrics[key]  # type: ignore[operator]
+        else:
+            shared = state.model.models[SHARED]
+            if self.budget:  # whatever a strategy makes of the noisy mean stays private
+                replies = [as_reply(self.budget.noisy_mean(shared, totals), 1)]
+            elif self.training.pooling.singly:
+                replies = [as_reply(t.mean, n, d) for t in totals for d, n in t.samples.items()]
+            else:
+                replies = averaged(shared, totals)
+            updated = self.strategy.aggregate_train(number, replies)[0] or ArrayRecord()
+        if updated:
+            models = {name: model[WEIGHTS].numpy() for name, model in split_models(updated).items()}
+            state.model = replace(state.model, models=models)
+
+    def _renew_start(self) -> bool:
+        """Solve the start again if there are totals that it lacks, also after a crash."""
+        state, statistics, builder = self.state, self.run.statistics, self.run.builder
+        if statistics is None:
+            return False
+        builder.sum_newcomers(statistics, state.model.start)
+        if len(statistics.sums) <= state.notes.sums_in_start:
+            return False
+        start = builder.renewed(statistics, state.model.start)
+        state.model, state.notes.sums_in_start = (
+            replace(state.model, start=start),
+            len(statistics.sums),
+        )
+        if state.best:
+            state.best = Candidate(state.best.round, replace(state.best.model, start=start))
+        self.fleet.refresh()
+        return True
 
     def _cohort(self, number: int) -> list[int]:
         available = self.fleet.available
@@ -120,46 +167,41 @@ class Rounds:
         return [available[index] for index in chosen]
 
     def _interval(self, cohort: list[int]) -> int:
-        """Validation is free on a real fleet whose devices all train, so it happens every round."""
-        everyone = (
-            len(cohort) == len(self.fleet.available) and self.fleet.policy.validates_full_rounds
+        """Validation costs no further trip when all devices train, so then it is every round."""
+        everyone = len(cohort) == len(self.fleet.available) and not isinstance(
+            self.strategy, FedCor
         )
         return self.settings.validate_every or (1 if everyone else DEFAULT_VALIDATE_EVERY)
 
-    def _close_record(self, validation: Validation | None) -> None:
+    def _close_record(self, scores: Sequence[Score] | None) -> None:
         """Finish the previous round's line, now that its model has been out for validation."""
         state, record = self.state, dict(self.state.record)
-        if validation is not None:
-            challenger = Candidate(state.round, state.model, validation)
-            closed_form = state.notes.start == "closed-form"
-            # Choosing a round by its validation score would spend privacy.
-            state.best = better(
-                None if self.budget else state.best, challenger, closed_form=closed_form
-            )
-            if (score := overall(challenger.validation)).samples:
-                record |= {"val_accuracy": score.accuracy, "val_macro_f1": score.macro_f1}
+        challenger = Candidate(state.round, state.model, *(scores or ())[:1])
+        # Choosing a round by its validation score would spend privacy.
+        if state.best is None or self.budget or not self.fleet.validators:
+            state.best = challenger
+        elif scores is not None:
+            gain = False
+            if scores:
+                state.best, gain = better(state.best, challenger, scores)
+            state.notes.idle_validations = 0 if gain else state.notes.idle_validations + 1
+        if scores:
+            record |= {"val_accuracy": scores[0].accuracy, "val_macro_f1": scores[0].macro_f1}
         if state.round:
-            self.folder.add_metrics(record)
+            self.run.folder.add_metrics(record)
         else:
             state.notes.start_val_macro_f1 = record.get("val_macro_f1")
-
-    def _note_msa_weights(self, weights: dict[str, Any]) -> None:
-        for key, weight in weights.items():
-            model, source = key.split(SEPARATOR)
-            totals = self.state.notes.msa_weights.setdefault(model, {})
-            totals[source] = totals.get(source, 0.0) + weight
 
     def _save(self) -> bool:
         if isinstance(self.strategy, Resumable):
             self.state.strategy = self.strategy.state
         try:
-            self.folder.flush_metrics()
-            self.folder.checkpoints.save(self.state)
+            self.run.save()
         except OSError as error:
             log.warning(
                 "Round %d is not saved in %s: %s. The run goes on, and tries again.",
                 self.state.round,
-                self.folder.path,
+                self.run.folder.path,
                 error.strerror,
             )
             return False

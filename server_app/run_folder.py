@@ -3,7 +3,7 @@
 import itertools
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -24,6 +24,11 @@ def changeable(settings: Settings) -> set[str]:
     """The settings that may differ on resuming. A privacy budget is spread over fixed rounds."""
     rounds = set() if settings.privacy_epsilon else {"rounds"}
     return rounds | {"min-nodes", "join-timeout", "round-timeout", "quorum"}
+
+
+def is_finished(summary: Mapping[str, Any] | None, settings: Settings) -> bool:
+    """Whether a run with this summary has had all the rounds that the settings ask for."""
+    return bool(summary and (settings.rounds is None or summary["rounds"] >= settings.rounds))
 
 
 def fresh_folder() -> Path:
@@ -99,7 +104,7 @@ def claim(path: Path, settings: Settings, *, resume: bool) -> Iterator[RunFolder
         try:
             yield folder
         except BaseException:
-            if new and not any(folder.checkpoints.folder.glob("*.safetensors")):
+            if new and not any(folder.checkpoints.folder.glob("[!.]*")):
                 (path / SETTINGS).unlink()
                 if not existed:
                     shutil.rmtree(path)
@@ -121,7 +126,8 @@ def _is_new(path: Path, resume: bool) -> bool:
 
 def _check_same_run(stored: Settings, settings: Settings, folder: RunFolder) -> None:
     old, new = stored.plain(), settings.plain()
-    for values in (old, new):
+    for values, own in ((old, stored), (new, settings)):
+        values["rounds"] = own.most_rounds
         values["completion"].pop("service", None)
     free = changeable(stored)
     changed = [key for key in old | new if key not in free and old.get(key) != new.get(key)]
@@ -132,5 +138,5 @@ def _check_same_run(stored: Settings, settings: Settings, folder: RunFolder) -> 
             "Resume with the same settings, or choose another --out."
         )
     newest = next(iter(folder.checkpoints.paths()), None)
-    if newest and (done := int(newest.stem.removeprefix("round-"))) > settings.rounds:
+    if newest and (done := int(newest.stem.removeprefix("round-"))) > settings.most_rounds:
         raise RunError(f"{folder.path} has {done} rounds already. Set `rounds` to {done} or more.")

@@ -1,100 +1,102 @@
-"""Test the chosen model on the nodes, and write the scores up."""
+"""Test the chosen model on the nodes."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from fedweave_core.errors import RunError
-from fedweave_core.metrics import Score
-from fedweave_core.modality import set_name
-from fedweave_core.protocol.messages.score import ScoreModel
-from fedweave_core.protocol.scores import pooled_score
+from fedweave_core.metrics import Score, score
+from fedweave_core.modality import set_members, set_name
+from fedweave_core.protocol.messages.score import CONFUSION, ScoreModel
 from fedweave_core.stored.model_file import StoredModel
-from server_app.nodes.fleet import Fleet, device_id
+from server_app.sums.coverage import Holdings
+from server_app.sums.summation import Summation, Wanted
 
 METRICS = ("accuracy", "macro_f1")
 
 
-def score_model(model: StoredModel, fleet: Fleet) -> dict[str, Any]:
+def score_model(model: StoredModel, left_out: list[str], summation: Summation) -> dict[str, Any]:
     """A device is scored on its own test samples, or on the common ones with its modalities."""
+    fleet, names = summation.fleet, model.spec.modalities
     fleet.requests.idle_nodes()
-    fleet.refresh()
-    names, ready = model.spec.modalities, fleet.requests.ready
-    owned = {key: set_name(device.modalities) for key, device in fleet.devices.items()}
+    fleet.settle()
+    ready, common = fleet.requests.ready, fleet.hosting.common_test
+    owned = {name: set_name(device.modalities) for name, device in sorted(fleet.devices.items())}
     but_one = [set_name(set(names) - {name}) for name in names if len(names) > 1]
-    sets = list(dict.fromkeys([set_name(names), *names, *but_one, *sorted(owned.values())]))
+    holdings = Holdings(fleet, "test")
+    sets = {
+        name: holdings.on_owners_of(set_members(name))
+        for name in [set_name(names), *names, *but_one, *sorted(set(owned.values()))]
+    }
+    veils = {name: covered.veil for name, covered in sets.items()}
     request = ScoreModel(
-        spec=fleet.spec, policy=fleet.policy, start=model.start, models=model.models, sets=sets
+        **fleet.terms, start=model.start, models=model.models, sets=veils, left_out=left_out
     )
-    replies = fleet.requests.ask(dict.fromkeys(ready, request), quorum=1)
-    if len(replies) < fleet.settings.quorum * len(ready):
+    slots = [request.confusion_slot(), *map(request.set_slot, sets)]
+    wanted = [
+        Wanted(slot, None if common else covered.devices, covered.topic)
+        for slot, covered in zip(slots, [holdings.having(), *sets.values()], strict=True)
+    ]
+    outcome = summation.insist(request, wanted, everyone=True)
+    if len(outcome.replies) < fleet.settings.quorum * len(ready):
         raise RunError("Too few devices sent their test scores. Resume the run to ask again.")
+
+    known = len(model.spec.classes)
+    confusion, tallies = None, {name: total.values for name, total in outcome.totals.items()}
+    if CONFUSION in tallies:
+        confusion = tallies[CONFUSION].astype(int).reshape(len(request.classes), -1)
+        tallies[CONFUSION] = np.stack([confusion.diagonal(), confusion.sum(0), confusion.sum(1)])
+    own = {n: [Score(*row) for row in r.scores.tolist()] for n, r in outcome.replies.items()}
     everything, *of_sets = (
-        pooled_score([reply.scores[index] for reply in replies.values()])
-        for index in range(1 + len(sets))
+        _pooled([scores[index] for scores in own.values()], tallies.get(slot.name))
+        for index, slot in enumerate(slots)
     )
     by_set, owners = dict(zip(sets, of_sets, strict=True)), Counter(owned.values())
-    if fleet.hosting.common_test:
-        by_device = {key: by_set[name] for key, name in owned.items()}
+    if common:
+        by_device = {device: by_set[name] for device, name in owned.items()}
     else:
-        by_device = {device_id(ready[n].name): Score(*r.scores[0]) for n, r in replies.items()}
-    confusions = [reply.confusion for reply in replies.values() if reply.confusion is not None]
+        by_device = {name: own[d.node][0] for name, d in fleet.devices.items() if d.node in own}
     return {
         **_numbers(everything),
-        **_over_devices([score for score in by_device.values() if score.samples]),
+        **_over_devices([result for result in by_device.values() if result.samples]),
         "test_samples": everything.samples,
+        "unscored_test_samples": sum(reply.unscored for reply in outcome.replies.values()),
         "by_modalities": {
-            name: {**_numbers(score), "devices": owners[name]}
-            for name, score in by_set.items()
-            if score.samples
+            name: {**_numbers(result), "devices": owners[name]}
+            for name, result in by_set.items()
+            if result.samples
         },
         "classes": model.spec.classes,
-        "confusion": np.sum(confusions, axis=0).tolist() if confusions else None,
+        "confusion": None if confusion is None else confusion[:known, :known].tolist(),
         "devices": [
-            {**device.declared.model_dump(exclude_none=True), **_numbers(by_device.get(key))}
-            for key, device in sorted(fleet.devices.items(), key=lambda item: item[1].declared.name)
+            {
+                **{
+                    k: v
+                    for k, v in fleet.devices[name].declared.described().items()
+                    if v is not None
+                },
+                **_numbers(by_device.get(name)),
+            }
+            for name in owned
         ],
     }
 
 
-def describe(summary: Mapping[str, Any]) -> str:
-    """The scores as users see them at the end of a run."""
-    if summary["macro_f1"] is None:
-        return "There are no scores, because no device has test samples."
-    lines = [
-        f"Test scores {_origin(summary)}:",
-        f"  accuracy  {summary['accuracy']:.4f}",
-        f"  macro-F1  {summary['macro_f1']:.4f}",
-    ]
-    if summary["mean_macro_f1"] is not None:
-        scored = sum(device["macro_f1"] is not None for device in summary["devices"])
-        lines.append(
-            f"  macro-F1 over {scored} devices: "
-            f"mean {summary['mean_macro_f1']:.4f}, worst {summary['worst_macro_f1']:.4f}"
-        )
-    if len(summary["by_modalities"]) > 1:
-        by_set = list(summary["by_modalities"].items())[:15]
-        lines += [f"  macro-F1 with {name}: {scores['macro_f1']:.4f}" for name, scores in by_set]
-    if privacy := summary["privacy"]:
-        lines.append(
-            f"  privacy spent: epsilon {privacy['epsilon']:.3g}, delta {privacy['delta']:g}"
-        )
-    return "\n".join(lines)
+def _pooled(own: Sequence[Score], tally: np.ndarray | None) -> Score:
+    """Macro-F1 is always that of the pooled counts. Where one node has them all, it is its own."""
+    own = [result for result in own if result.samples]
+    samples = round(sum(result.samples for result in own))
+    accuracy = sum(round(result.samples * result.accuracy) for result in own) / (samples or 1)
+    if len(own) == 1 or tally is None:
+        return Score(samples, accuracy, own[0].macro_f1 if len(own) == 1 else None)
+    return Score(samples, accuracy, score(tally.reshape(3, -1)).macro_f1)
 
 
-def _origin(summary: Mapping[str, Any]) -> str:
-    if summary["privacy"]:
-        return f"after round {summary['rounds']}"
-    if not summary["best_round"]:
-        return f"of the {summary['start']} start, which no round beat on validation data"
-    return f"at round {summary['best_round']} of {summary['rounds']}, chosen on validation data"
-
-
-def _numbers(score: Score | None) -> dict[str, float | None]:
-    return {m: float(getattr(score, m)) if score and score.samples else None for m in METRICS}
+def _numbers(result: Score | None) -> dict[str, float | None]:
+    return {m: getattr(result, m) if result and result.samples else None for m in METRICS}
 
 
 def _over_devices(scores: list[Score]) -> dict[str, float | None]:

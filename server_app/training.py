@@ -1,51 +1,48 @@
-"""Turn a strategy's messages into one request for each node, and its replies back."""
+"""One round's request to the devices, and the totals that come of it."""
 
-import math
-from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import median
+from dataclasses import dataclass
 
 import numpy as np
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import Message, MetricRecord, RecordDict
 
-from fedweave_core.metrics import Score
-from fedweave_core.protocol.messages.train import Train, Trained
-from fedweave_core.protocol.scores import pooled_score
+from fedweave_core.metrics import Score, score
+from fedweave_core.protocol.messages.probe import Probe
+from fedweave_core.protocol.messages.train import HITS, LOSS, TALLIES, Team, Train
 from fedweave_core.stored.model_file import StoredModel
-from server_app.influence import capped, shortened
-from server_app.nodes.fleet import Fleet
-from server_app.selection import Validation
-from strategies.records import SAMPLES, WEIGHTS, HeldArray, check_finite, check_samples
+from server_app.nodes.fleet import Fleet, device_id
+from server_app.nodes.traffic import array_bytes
+from server_app.sums.disclosures import ROUND_TOPIC
+from server_app.sums.summation import Summation, Summed, Wanted
+from server_app.teams import Pooling, line_up
+from strategies.records import SAMPLES, WEIGHTS
+from strategies.totals import Total
 
-REMEMBERED_ROUNDS = 20
-MAX_GROWTH = 10.0  # of an update over recent rounds' lengths; guards cohorts of one
+MIN_FOR_SQUARES = 3  # devices; a sum and a sum of squares of two numbers give both away
 
 
 @dataclass(frozen=True)
 class RoundResult:
     """What a round brought."""
 
-    replies: list[Message]
+    totals: list[Total]
     loss: float | None
-    validation: Validation  # of the models that the round began with
+    scores: list[Score]  # of the round's model, and then of the best so far; none if that failed
+
+    @property
+    def devices(self) -> int:
+        return len({device for total in self.totals for device in total.samples})
 
 
 @dataclass(frozen=True)
-class _Update:
-    message: Message
-    start: np.ndarray
-    weights: np.ndarray | None
-    samples: float
-    loss: float
-
-
 class Training:
     """Validation of a round's models rides on its training request."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self.fleet = fleet
-        self._lengths: deque[float] = deque(maxlen=REMEMBERED_ROUNDS)
+    summation: Summation
+    layout: Mapping[str, slice]
+    pooling: Pooling
+    limit: float  # of an update's length
+    least: int  # devices in a sum of updates
 
     def run(
         self,
@@ -53,85 +50,78 @@ class Training:
         model: StoredModel,
         messages: Sequence[Message],
         *,
-        validate: bool = False,
-        probe: bool = False,
+        validate: bool,
+        best: StoredModel | None,
     ) -> RoundResult:
-        fleet, origins = self.fleet, _origins(messages, model.models)
-        work: dict[int, list[Message]] = {n: [] for n in (fleet.requests.ready if validate else ())}
-        for message in sorted(messages, key=lambda message: message.metadata.dst_node_id):
-            work.setdefault(fleet.devices[message.metadata.dst_node_id].node, []).append(message)
+        """Do what a strategy's `messages` ask. With `validate`, score `model` and `best` too."""
+        fleet = self.summation.fleet
+        origins = sorted(_origins(messages, model.models).items())
+        jobs = {fleet.names[device]: origin for device, origin in origins}
+        cohort, size = {n: fleet.devices[n] for n in jobs}, len(next(iter(model.models.values())))
+        plan = line_up(
+            cohort, self.layout, size, self.pooling, self.least if self.summation.hides else 1
+        )
         configs = messages[0].content.config_records.values() if messages else []
-        # The teacher of distillation is the model for all of a sample's modalities.
-        send_all = validate or bool(fleet.settings.distillation)
-        requests = {}
-        for node, own in work.items():
-            jobs = {self._name(m): origins[m.metadata.dst_node_id] for m in own}
-            requests[node] = Train(
-                spec=fleet.spec,
-                policy=fleet.policy,
-                round=number,
-                start=model.start,
-                models={n: w for n, w in model.models.items() if send_all or n in jobs.values()},
-                jobs=jobs,
-                config={key: value for config in configs for key, value in config.items()},
-                validation=validate,
-                probe=probe,
+        request = Train(
+            **fleet.terms,
+            round=number,
+            start=model.start,
+            models=model.models,
+            best=best.models if best and validate else {},
+            jobs=jobs if plan.teams else {},
+            teams=plan.teams,
+            frozen=plan.frozen,
+            limit=self.limit,
+            config={key: value for config in configs for key, value in config.items()},
+        )
+        wanted = [Wanted(LOSS, frozenset(request.jobs), least=1, of_training=True)]
+        for team in plan.teams:
+            slots = {request.changes(team): self.least}
+            if self.pooling.squares:
+                slots[team.squares] = MIN_FOR_SQUARES
+            topic, owners = (
+                f"{ROUND_TOPIC}{number}/{team.section[0]}" * (self.least > 1),
+                plan.owners[team.name],
             )
-        names = {node: fleet.requests.roster.name_of(node) for node in requests}
-        answers = fleet.requests.ask(requests, voters={node for node in work if work[node]})
+            wanted += [
+                Wanted(slot, frozenset(team.shares), topic, least, owners, of_training=True)
+                for slot, least in slots.items()
+            ]
+        if validate:
+            hits, tallies = request.validation_slots()
+            wanted += [
+                Wanted(hits, fleet.validators, least=1),
+                Wanted(tallies, fleet.validators, "val"),
+            ]
 
-        scores = {names[n]: a.validation[0] for n, a in answers.items() if a.validation is not None}
-        validation = {name: Score(*own.tolist()) for name, own in scores.items() if own.ndim == 1}
-        if scores and fleet.policy.shows_class_counts:
-            validation = {"": pooled_score(list(scores.values()))}
-        updates = [
-            update
-            for node, answer in answers.items()
-            for update in self._updates(work[node], requests[node], answer)
-        ]
-        updates.sort(key=lambda update: update.message.metadata.dst_node_id)
-        loss = None
-        if updates and not probe:
-            # Differential privacy has its own clipping, in which no device affects another's.
-            if fleet.policy.limits_influence and not fleet.settings.privacy_epsilon:
-                updates = self._limit_influence(updates)
-            losses, samples = zip(*((u.loss, u.samples) for u in updates), strict=True)
-            loss = float(np.average(losses, weights=samples))
-        return RoundResult([_as_reply(update) for update in updates], loss, validation)
+        outcome = self.summation.take(request, wanted, voters={d.node for d in cohort.values()})
+        for reply in outcome.replies.values():
+            for device in sorted(reply.dropped.keys() & jobs.keys()):
+                fleet.requests.drop(device, reply.dropped[device][:200])
+        sums = outcome.totals
+        samples, loss = sums[LOSS.name].values if LOSS.name in sums else (0, 0)
+        return RoundResult(
+            totals=[_total(team, request, sums, fleet) for team in plan.teams if team.name in sums],
+            loss=float(loss / samples) if samples else None,
+            scores=_scores(sums, len(request.validated)),
+        )
 
-    def _name(self, message: Message) -> str:
-        return self.fleet.devices[message.metadata.dst_node_id].declared.name
 
-    def _updates(self, messages: list[Message], request: Train, reply: Trained) -> list[_Update]:
-        rows, updates = {name: row for row, name in enumerate(reply.devices)}, []
-        for message in messages:
-            name = self._name(message)
-            try:
-                if (row := rows.get(name)) is None:
-                    raise ValueError("it has no samples of the run's classes and modalities")
-                weights = None if reply.weights is None else check_finite(reply.weights[row])
-                if not math.isfinite(loss := float(reply.losses[row])):
-                    raise ValueError("its loss is NaN or infinite")
-                start, samples = request.models[request.jobs[name]], reply.samples[row]
-                updates.append(_Update(message, start, weights, check_samples(samples), loss))
-            except ValueError as reason:
-                self.fleet.requests.drop(name, str(reason))
-        return updates
-
-    def _limit_influence(self, updates: Sequence[_Update]) -> list[_Update]:
-        """Keep a huge update or an inflated sample count from taking over the model."""
-        lengths = [float(np.linalg.norm(update.weights - update.start)) for update in updates]
-        limits = capped(lengths)
-        if self._lengths:
-            limits = np.minimum(limits, MAX_GROWTH * median(self._lengths))
-        if limits.any():
-            self._lengths.append(float(limits.max()))
-        counts = capped([update.samples for update in updates]).tolist()
-        return [
-            replace(u, weights=shortened(u.start, u.weights, length, limit), samples=count)
-            for u, length, limit, count in zip(updates, lengths, limits, counts, strict=True)
-            if u.weights is not None
-        ]
+def probe(fleet: Fleet, model: StoredModel, messages: Sequence[Message]) -> list[Message]:
+    """Answer a strategy's own messages with each device's training loss."""
+    request = Probe(**fleet.terms, start=model.start, models=model.models)
+    losses: dict[str, float] = {}
+    for node, reply in fleet.requests.ask(dict.fromkeys(fleet.hosted, request)).items():
+        losses |= {name: reply.losses[name] for name in fleet.hosted[node] & reply.losses.keys()}
+    fleet.traffic.imagine(losses, down=array_bytes(request))
+    replies = []
+    for message in messages:
+        if (name := fleet.names[message.metadata.dst_node_id]) in losses:
+            metrics = MetricRecord(
+                {SAMPLES: fleet.devices[name].declared.samples, "loss": losses[name]}
+            )
+            replies.append(Message(RecordDict({"metrics": metrics}), reply_to=message))
+    return replies
 
 
 def _origins(messages: Sequence[Message], models: Mapping[str, np.ndarray]) -> dict[int, str]:
@@ -140,16 +130,37 @@ def _origins(messages: Sequence[Message], models: Mapping[str, np.ndarray]) -> d
         message.metadata.dst_node_id: next(iter(message.content.array_records.values()))[WEIGHTS]
         for message in messages
     }
+    given = {key: array.numpy() for key, array in {id(a): a for a in arrays.values()}.items()}
     names = {
-        key: next(name for name in models if np.array_equal(models[name], array.numpy()))
-        for key, array in {id(array): array for array in arrays.values()}.items()
+        key: next(name for name in models if np.array_equal(models[name], weights, equal_nan=True))
+        for key, weights in given.items()
     }
     return {device: names[id(array)] for device, array in arrays.items()}
 
 
-def _as_reply(update: _Update) -> Message:
-    content = RecordDict({"metrics": MetricRecord({SAMPLES: update.samples, "loss": update.loss})})
-    if update.weights is not None:
-        content["arrays"] = arrays = ArrayRecord()
-        arrays[WEIGHTS] = HeldArray(update.weights)  # the constructor would serialise it
-    return Message(content, reply_to=update.message)
+def _total(team: Team, request: Train, sums: Mapping[str, Summed], fleet: Fleet) -> Total:
+    """The mean weights of the team's devices that are in the sum, and their variance."""
+    changes, by_origin = sums[team.name], dict.fromkeys(request.models, 0.0)
+    devices = [name for name in team.shares if name in changes.devices]
+    whole = sum(team.shares[name] for name in devices)
+    for name in devices:
+        by_origin[request.jobs[name]] += team.shares[name] / whole
+    change, variance = (changes.values / whole).astype(np.float32), None
+    mean = change + sum(s * request.models[n][team.where] for n, s in by_origin.items() if s)
+    if (squares := sums.get(team.squares.name)) and len(devices) > 1:
+        variance = np.maximum((squares.values / whole).astype(np.float32) - change**2, 0)
+    samples = {device_id(name): fleet.devices[name].declared.samples for name in devices}
+    return Total(team.where, mean, variance, samples)
+
+
+def _scores(sums: Mapping[str, Summed], count: int) -> list[Score]:
+    """Without counts by class, macro-F1 is known only where one device has all the samples."""
+    if TALLIES in sums:
+        scores = list(map(score, sums[TALLIES].values.reshape(count, 3, -1)))
+        return scores if scores[0].samples else []
+    if not (hits := sums.get(HITS)) or not hits.values[0]:
+        return []
+    return [
+        Score(round(n), round(right) / n, macro_f1 / n if len(hits.devices) == 1 else None)
+        for n, right, macro_f1 in hits.values.reshape(count, 3).tolist()
+    ]

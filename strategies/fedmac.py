@@ -11,10 +11,8 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
-from strategies.records import State, Template, Update
-
-# A slice of the flat weights, and a weight per update for averaging it.
-Section = tuple[slice, np.ndarray]
+from strategies.records import State, Template, split_models
+from strategies.totals import Total, mean_step, sections
 
 
 @dataclass(frozen=True)
@@ -25,27 +23,6 @@ class Rule:
     history_weight: float
     history_rounds: int
     agreement_floor: float
-
-
-def round_step(
-    model: np.ndarray, updates: Sequence[np.ndarray], sections: Iterable[Section], floor: float
-) -> np.ndarray:
-    """The weighted mean change, scaled down, at most to `floor`, where clients disagree."""
-    step = np.zeros_like(model)
-    for where, weights in sections:
-        if not weights.any():
-            continue
-        mean, spread, change = step[where], np.zeros_like(step[where]), np.empty_like(step[where])
-        for update, share in zip(updates, (weights / weights.sum()).tolist(), strict=True):
-            if share:
-                np.subtract(update[where], model[where], out=change)
-                change *= share
-                mean += change
-                if floor < 1:
-                    spread += np.abs(change, out=change)
-        if floor < 1:
-            mean *= np.maximum(np.abs(mean) / (spread + np.finfo(spread.dtype).tiny), floor)
-    return step
 
 
 def advance(
@@ -97,42 +74,39 @@ class FedMAC(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        template = Template(self.current)
-        updates = template.read_all(replies, self.weighted_by_key)
-        if not updates:
-            return None, None
-        model = self.move(
-            "", template.flatten(self.current), template, updates, np.ones(len(updates))
-        )
-        return ArrayRecord(template.unflatten(model)), MetricRecord({"replies": len(updates)})
+        template = Template(next(iter(split_models(self.current).values())))
+        layout = self.layout if self.modalities_of else {}
+        totals = [
+            Total(where, update.weights[where], None, {update.node: update.samples})
+            for update in template.read_all(replies, self.weighted_by_key)
+            for modality, where in sections(layout, template.size)
+            if not modality or modality in self.modalities_of(update.node)  # type: ignore[misc]
+        ]
+        return self.aggregate_totals(totals) if totals else (None, None)
+
+    def aggregate_totals(self, totals: Sequence[Total]) -> tuple[ArrayRecord, MetricRecord]:
+        """A round from totals in which all clients weigh the same."""
+        template, counts = Template(self.current), [len(total.samples) for total in totals]
+        model = self.move("", template.flatten(self.current), template, totals, counts)
+        replies = len({node for total in totals for node in total.samples})
+        return ArrayRecord(template.unflatten(model)), MetricRecord({"replies": replies})
 
     def move(
         self,
         name: str,
         model: np.ndarray,
         template: Template,
-        updates: Sequence[Update],
-        weights: np.ndarray,
+        totals: Sequence[Total],
+        weights: Sequence[float],
     ) -> np.ndarray:
         """Apply one round to the model called `name`, and remember the step."""
-        vectors = [update.weights for update in updates]
-        sections = self._sections(updates, weights, len(model))
-        step = round_step(model, vectors, sections, self.rule.agreement_floor)
+        step = mean_step(model, totals, weights, self.rule.agreement_floor)
         keys = [f"{name}/{age}" for age in range(self.rule.history_rounds)]
         history = [self.state[key] for key in keys if key in self.state]
         moved, history = advance(model, step, history, self.rule)
         self.state = self.state | dict(zip(keys, history, strict=False))
-        for where in template.statistics:
-            moved[where] = np.average([v[where] for v in vectors], axis=0, weights=weights)
+        if template.statistics:
+            averaged = model + mean_step(model, totals, weights, floor=1)
+            for where in template.statistics:
+                moved[where] = averaged[where]
         return moved
-
-    def _sections(self, updates: Sequence[Update], weights: np.ndarray, size: int) -> list[Section]:
-        sections, end = [], 0
-        if self.modalities_of:
-            owned = [self.modalities_of(update.node) for update in updates]
-            for modality, where in sorted(self.layout.items(), key=lambda item: item[1].start):
-                owners = np.array([modality in modalities for modalities in owned])
-                sections += [(slice(end, where.start), weights), (where, weights * owners)]
-                end = where.stop
-        sections.append((slice(end, size), weights))
-        return [(where, shares) for where, shares in sections if where.stop > where.start]

@@ -1,18 +1,19 @@
 """Modality-sensitive aggregation (MSA), from FedHyperM."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any, Literal
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 
 from fedweave_core.modality import set_members, set_name
 from fedweave_core.modality_sets import SHARED, edit_distance, nearest_model
 from strategies.fedmac import FedMAC
-from strategies.records import Template
+from strategies.records import SEPARATOR, Template, join_models, split_models
+from strategies.totals import Total
 
-SEPARATOR = "//"
+__all__ = ["MSA", "split_models"]
 
 
 def msa_weights(distances: np.ndarray, samples: np.ndarray, temperature: float) -> np.ndarray:
@@ -23,26 +24,6 @@ def msa_weights(distances: np.ndarray, samples: np.ndarray, temperature: float) 
 
 def distances_to(target: Set[str], sets: Sequence[Set[str]]) -> np.ndarray:
     return np.array([edit_distance(target, other) for other in sets], float)
-
-
-def split_models(arrays: Mapping[str, Array]) -> dict[str, dict[str, Array]]:
-    """The models in a record: arrays named `set//array`, or else one shared model."""
-    models: dict[str, dict[str, Array]] = {}
-    for key, array in arrays.items():
-        name, _, own_key = key.rpartition(SEPARATOR)
-        models.setdefault(name or SHARED, {})[own_key] = array
-    return models
-
-
-def join_models(models: Mapping[str, Mapping[str, Array]]) -> ArrayRecord:
-    """The inverse of `split_models`."""
-    return ArrayRecord(
-        {
-            key if name == SHARED else f"{name}{SEPARATOR}{key}": array
-            for name, arrays in models.items()
-            for key, array in arrays.items()
-        }
-    )
 
 
 class MSA(FedMAC):
@@ -80,24 +61,25 @@ class MSA(FedMAC):
         messages = super().configure_evaluate(server_round, arrays, config, grid)
         return self._personalise(messages, arrays)
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+    def aggregate_totals(self, totals: Sequence[Total]) -> tuple[ArrayRecord, MetricRecord]:
+        """A round from totals that are weighted by samples.
+
+        A total of several modality sets weighs as its clients would together.
+        """
         models = split_models(self.current)
         template = Template(next(iter(models.values())))
-        updates = template.read_all(replies, self.weighted_by_key)
-        if not updates:
-            return None, None
-        sets = [self.modalities_of(update.node) for update in updates]
-        samples = np.array([update.samples for update in updates], float)
+        cohort = dict(sorted(item for total in totals for item in total.samples.items()))
+        sets, samples = list(map(self.modalities_of, cohort)), np.array([*cohort.values()], float)
 
-        moved, metrics = {}, MetricRecord({"replies": len(updates)})
+        moved, metrics = {}, MetricRecord({"replies": len(cohort)})
         for name, distances in self._targets(list(models), sets).items():
-            weights = msa_weights(distances, samples, self.temperature)
+            weights = msa_weights(distances, samples, self.temperature).tolist()
+            by_node = dict(zip(cohort, weights, strict=True))
             origin = name if name in models else nearest_model(set_members(name), models)
-            model = self.move(name, template.flatten(models[origin]), template, updates, weights)
+            shares = [sum(by_node[node] for node in total.samples) for total in totals]
+            model = self.move(name, template.flatten(models[origin]), template, totals, shares)
             moved[name] = template.unflatten(model)
-            for source, weight in zip(sets, weights.tolist(), strict=True):
+            for source, weight in zip(sets, weights, strict=True):
                 key = f"{name}{SEPARATOR}{set_name(source)}"
                 metrics[key] = metrics.get(key, 0.0) + weight  # type: ignore[operator]
         return join_models(moved), metrics

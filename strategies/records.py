@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from logging import WARNING
 from typing import Protocol, runtime_checkable
 
@@ -11,10 +10,12 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message
 from flwr.common import log
 
+from fedweave_core.modality_sets import SHARED
 from fedweave_core.protocol.declaration import MAX_SAMPLES
 
 WEIGHTS = "weights"  # the one array of fedweave's own models
 SAMPLES = "num-examples"
+SEPARATOR = "//"  # between a model's modality set and the name of its array
 
 State = dict[str, np.ndarray]
 
@@ -24,22 +25,6 @@ class Resumable(Protocol):
     """A strategy that remembers something between rounds. Save and restore `state`."""
 
     state: State
-
-
-class HeldArray(Array):
-    """An Array that never leaves this process, so it is serialised only if someone asks."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        self.__dict__.update(
-            dtype=str(values.dtype), shape=values.shape, stype="numpy.ndarray", values=values
-        )
-
-    @cached_property
-    def data(self) -> bytes:  # type: ignore[override]
-        return Array(self.numpy()).data
-
-    def numpy(self) -> np.ndarray:
-        return self.__dict__["values"]
 
 
 @dataclass(frozen=True)
@@ -104,6 +89,26 @@ class Template:
             except ValueError as reason:
                 log(WARNING, "Dropped node %d's reply: %s", reply.metadata.src_node_id, reason)
         return sorted(updates, key=lambda update: update.node)
+
+
+def split_models(arrays: Mapping[str, Array]) -> dict[str, dict[str, Array]]:
+    """The models in a record: arrays named `set//array`, or else one shared model."""
+    models: dict[str, dict[str, Array]] = {}
+    for key, array in arrays.items():
+        name, _, own_key = key.rpartition(SEPARATOR)
+        models.setdefault(name or SHARED, {})[own_key] = array
+    return models
+
+
+def join_models(models: Mapping[str, Mapping[str, Array]]) -> ArrayRecord:
+    """The inverse of `split_models`."""
+    return ArrayRecord(
+        {
+            key if name == SHARED else f"{name}{SEPARATOR}{key}": array
+            for name, arrays in models.items()
+            for key, array in arrays.items()
+        }
+    )
 
 
 def check_samples(samples: object) -> float:

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import zlib
+from collections import defaultdict
 
 import numpy as np
 from flwr.app import Message
@@ -11,14 +13,16 @@ from client_app.node import release, serve
 from fedweave.flower.in_process import InProcessGrid
 from fedweave_core.experiment import load_settings
 from fedweave_core.protocol.envelope import packet_bytes, packet_record
-from fedweave_core.protocol.messages.base import Answer, Call
+from fedweave_core.protocol.messages.base import Answer, Call, Failure
 from fedweave_core.protocol.model_spec import ModelSpec, Sensor
 from fedweave_core.stored.model_file import StoredModel, read_stored
 from server_app.app import conduct
+from server_app.checkpoints import Checkpoints
 
 WIDTHS = {"wrist": 6, "ankle": 9, "chest": 4}
 CLASSES = ["run", "sit", "walk"]
 MODALITIES = dict.fromkeys(WIDTHS, "vector")
+GONE = Answer(failure=Failure(reason="gone"))
 
 
 def write_manifest(path, rows=300, seed=0, modalities=WIDTHS, classes=CLASSES, names=None):
@@ -29,10 +33,11 @@ def write_manifest(path, rows=300, seed=0, modalities=WIDTHS, classes=CLASSES, n
         writer.writerow(["label", "split", *(names or modalities)])
         for row in range(rows):
             label = classes[row % len(classes)]
+            number = CLASSES.index(label) if label in CLASSES else zlib.crc32(label.encode())
             cells = []
             for name in modalities:
                 width = WIDTHS[name]
-                centre = np.random.default_rng([width, CLASSES.index(label)]).normal(size=width)
+                centre = np.random.default_rng([width, number]).normal(size=width)
                 values = (1.3 * centre + rng.normal(size=width)) * np.logspace(-2, 3, width) + 5
                 cells.append(" ".join(["7", *(f"{value:.7g}" for value in values[1:])]))
             writer.writerow([label, ["train", "train", "train", "val", "test"][row % 5], *cells])
@@ -51,6 +56,14 @@ def final_state(folder):
     return read_stored(max((folder / "checkpoints").glob("round-*"))).arrays
 
 
+def weights(folder):
+    return StoredModel.read(folder).models
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
 def round_of(request):
     return getattr(request, "round", None)
 
@@ -60,23 +73,21 @@ def changed(answer, **fields):
     return answer.model_copy(update={"reply": answer.reply | fields})
 
 
-def weights(folder):
-    return StoredModel.read(folder).models
-
-
-def metrics(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+def honest(name, request, answer):
+    return answer
 
 
 class RealFleet(InProcessGrid):
     """Real devices, each with its own manifest, answering in this process.
 
-    `meddle(name, request, reply)` may return another reply, or None for silence.
+    `meddle(name, request, answer)` may return another answer, or None for silence. `traffic`
+    holds the answers as the devices gave them, as if even the lost ones had come in late.
     """
 
-    def __init__(self, folder, devices, meddle=lambda name, request, reply: reply):
+    def __init__(self, folder, devices, meddle=honest):
         self.folder, self.meddle, self.offline, self.traffic = folder, meddle, set(), []
-        configs = []
+        self.kept, configs = defaultdict(dict), []
+        folder.mkdir(exist_ok=True)
         for seed, (name, options) in enumerate(devices.items()):
             manifest = write_manifest(
                 folder / f"{name}.csv", **{"rows": 120, "seed": seed, **options}
@@ -91,10 +102,11 @@ class RealFleet(InProcessGrid):
         replies = []
         for message in messages:
             config = self.contexts[message.metadata.dst_node_id].node_config
-            call = packet_bytes(message.content)
-            request, answer = Call.from_bytes(call).open(), Answer.from_bytes(serve(call, config))
-            if answer := self.meddle(config["name"], request, answer):
-                self.traffic.append((config["name"], request, answer))
+            name, call = config["name"], packet_bytes(message.content)
+            request = Call.from_bytes(call, self.kept[name]).open()
+            answer = Answer.from_bytes(serve(call, config))
+            self.traffic.append((name, request, answer))
+            if answer := self.meddle(name, request, answer):
                 replies.append(Message(packet_record(answer.to_bytes()), reply_to=message))
         return replies
 
@@ -111,3 +123,6 @@ class RealFleet(InProcessGrid):
     def kinds(self):
         """The kinds of request that were answered."""
         return {type(request) for _, request, _ in self.traffic}
+
+    def statistics(self):
+        return Checkpoints(self.folder / "run" / "checkpoints").load_statistics()

@@ -16,6 +16,7 @@ from fedweave_core.features import Features
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.paths import cache_dir, write_atomically
 from fedweave_core.progress import log, progress
+from fedweave_core.protocol.declaration import CompletionOutcome
 from fedweave_core.samples import Cell, SampleTable
 from fedweave_core.settings import Settings
 from models.extractors import make_extractor
@@ -80,6 +81,12 @@ def fill(
         log.warning("%d images were blanked by the service's safety filter and stay masked.", blank)
     if unanswered := missing.sum() - len(answers):
         log.warning("Training goes on with %d images masked. %s", unanswered, failure)
+    outcome = CompletionOutcome(
+        missing=int(missing.sum()),
+        completed=len(filled),
+        failure=str(failure)[:1000] if unanswered else "",
+    )
+    features = replace(features, completion=outcome)
     return _merged(features, image, fingerprint, filled) if filled else features
 
 

@@ -1,16 +1,16 @@
 """Prepare a node's training samples as the `completion` settings ask."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from client_app.data.extraction import extract_features
-from fedweave_core.errors import FedweaveError
+from fedweave_core.errors import FedweaveError, without_data
 from fedweave_core.features import Features
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log
+from fedweave_core.protocol.declaration import CompletionOutcome
 from fedweave_core.samples import SampleTable
 from fedweave_core.seeds import generator
 from fedweave_core.settings import Settings
@@ -29,25 +29,27 @@ def complete(
     if options.hold_out and not node.data:
         features = _with_pairs_set_apart(features, table, rows, settings, node)
     if options.method != "mask":
-        with _optional_on_a_device(node, "Missing images stay masked."):
+        try:
             from client_app.completion.fill import fill
 
             features = fill(features, table, rows, settings, node)
+        except FedweaveError as error:
+            _forgive_on_a_device(error, node, "Missing images stay masked.")
+            outcome = CompletionOutcome(missing=0, completed=0, failure=without_data(error)[:1000])
+            features = replace(features, completion=outcome)
     if options.text_noise:
-        with _optional_on_a_device(node, "No noise is added to text."):
+        try:
             features = _with_text_noise(features, table, rows, settings)
+        except FedweaveError as error:
+            _forgive_on_a_device(error, node, "No noise is added to text.")
     return features
 
 
-@contextmanager
-def _optional_on_a_device(node: NodeConfig, consequence: str) -> Iterator[None]:
+def _forgive_on_a_device(error: FedweaveError, node: NodeConfig, consequence: str) -> None:
     """A setting that cannot work stops a simulation, but keeps no real device from training."""
-    try:
-        yield
-    except FedweaveError as error:
-        if not node.data:
-            raise
-        log.warning("%s %s", consequence, error)
+    if not node.data:
+        raise error
+    log.warning("%s %s", consequence, error)
 
 
 def _with_pairs_set_apart(

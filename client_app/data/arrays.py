@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from client_app.data.local_data import LabelledFeatures
+from fedweave_core.features import LabelledFeatures
 from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.readers.spelling import name_key
 from models.classifier import side_by_side
 
 ALMOST_ONE = 0.999  # a trust of exactly 1 marks a real modality
@@ -20,6 +21,8 @@ class SampleArrays:
     trust: np.ndarray  # per modality: 1 if real, 0 if absent, between if completed
     labels: np.ndarray
     owners: np.ndarray
+    digests: np.ndarray
+    unknown: int = 0  # samples that were left out for their class
 
     @cached_property
     def present(self) -> np.ndarray:
@@ -27,10 +30,20 @@ class SampleArrays:
 
     @cached_property
     def rows_of(self) -> dict[int, np.ndarray]:
-        """The rows of each device."""
-        order = np.argsort(self.owners, kind="stable")
-        owners, firsts = np.unique(self.owners[order], return_index=True)
-        return dict(zip(owners.tolist(), np.split(order, firsts)[1:], strict=True))
+        return rows_by_owner(self.owners)
+
+    def select(self, rows: np.ndarray) -> "SampleArrays":
+        if rows.all():
+            return self
+        columns = (self.raw, self.trust, self.labels, self.owners, self.digests)
+        raw, trust, labels, owners, digests = (column[rows] for column in columns)
+        return SampleArrays(raw, trust, labels, owners, digests, self.unknown)
+
+
+def rows_by_owner(owners: np.ndarray) -> dict[int, np.ndarray]:
+    order = np.argsort(owners, kind="stable")
+    numbers, firsts = np.unique(owners[order], return_index=True)
+    return dict(zip(numbers.tolist(), np.split(order, firsts)[1:], strict=True))
 
 
 def align(samples: LabelledFeatures, spec: ModelSpec, completed_trust: float) -> SampleArrays:
@@ -40,8 +53,9 @@ def align(samples: LabelledFeatures, spec: ModelSpec, completed_trust: float) ->
     for name, completed in samples.features.completed.items():
         if name in spec.sensors:
             trust[completed, spec.modalities.index(name)] = min(completed_trust, ALMOST_ONE)
-    numbers = {name.casefold(): number for number, name in enumerate(spec.classes)}
-    labels = np.array([numbers.get(label.casefold(), -1) for label in samples.labels.tolist()], int)
-    usable = present.any(1) & (labels >= 0)
-    rows = slice(None) if usable.all() else usable
-    return SampleArrays(raw[rows], trust[rows], labels[rows], samples.owners[rows])
+    numbers = {name_key(name): number for number, name in enumerate(spec.classes)}
+    names, places = np.unique(samples.labels, return_inverse=True)
+    labels = np.array([numbers.get(name_key(name), -1) for name in names.tolist()], int)[places]
+    unknown = int((present.any(1) & (labels < 0)).sum())
+    everything = SampleArrays(raw, trust, labels, samples.owners, samples.digests, unknown)
+    return everything.select(present.any(1) & (labels >= 0))

@@ -41,6 +41,7 @@ def extract_features(
         values={name: column.values for name, column in columns.items()},
         present={name: column.present for name, column in columns.items()},
         fingerprints={name: column.fingerprint for name, column in columns.items()},
+        digests={name: column.digests for name, column in columns.items()},
         unreadable={name: column.reasons() for name, column in columns.items() if column.failures},
         extracted=sum(column.extracted for column in columns.values()),
     )
@@ -66,6 +67,7 @@ class _Column:
         self.cells: list[Cell] = [table.cells[name][row] for row in rows]
         self.values = np.zeros((len(rows), 0), np.float32)
         self.present = np.zeros(len(rows), bool)
+        self.digests = np.zeros(len(rows), np.uint64)
         self.fingerprint = ""
         self.failures: dict[int, str] = {}
         self.extracted = 0
@@ -156,6 +158,7 @@ class _Column:
         for position in positions:
             self.values[position] = vector
             self.present[position] = True
+            self.digests[position] = int.from_bytes(key[:8])
 
     def _where(self, position: int) -> str:
         cell, row = self.cells[position], self.rows[position]

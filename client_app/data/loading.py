@@ -6,7 +6,6 @@ from contextlib import nullcontext
 
 from client_app.data.local_data import LocalData, gather
 from fedweave_core.node_config import NodeConfig
-from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.settings import Settings
 
 _ONE_AT_A_TIME = threading.Lock()  # simulated nodes can share a process
@@ -17,7 +16,6 @@ class Loading:
 
     def __init__(self, settings: Settings, node: NodeConfig) -> None:
         self.manifest_stamp = manifest_stamp(node)
-        self.announced: Declaration | None = None
         self.future: Future[LocalData] = Future()
         # A daemon thread, unlike an executor's, lets Ctrl-C end the process at once.
         threading.Thread(target=self._run, args=(settings, node), daemon=True).start()
@@ -28,12 +26,9 @@ class Loading:
     def _run(self, settings: Settings, node: NodeConfig) -> None:
         try:
             with nullcontext() if node.data else _ONE_AT_A_TIME:
-                self.future.set_result(gather(settings, node, self._announce))
+                self.future.set_result(gather(settings, node))
         except BaseException as error:
             self.future.set_exception(error)
-
-    def _announce(self, declaration: Declaration) -> None:
-        self.announced = declaration
 
 
 def manifest_stamp(node: NodeConfig) -> int | None:

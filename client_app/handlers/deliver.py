@@ -1,5 +1,6 @@
 """Keep the model on the device."""
 
+import hashlib
 from pathlib import Path
 
 import platformdirs
@@ -20,7 +21,8 @@ def deliver(request: Deliver, config: NodeConfig) -> Delivered:
     folder, content = model_folder(config), request.model.tobytes()
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / MODEL_FILE
-    if path.exists() and (earlier := path.read_bytes()) != content:
+    earlier = path.read_bytes() if path.exists() else content
+    if earlier != content and hashlib.sha256(earlier).hexdigest() != request.replaces:
         write_atomically(folder / f"previous-{MODEL_FILE}", earlier)
     write_atomically(path, content)
     return Delivered(name=config.node_name)

@@ -1,23 +1,21 @@
-"""Send the sums of the training features."""
+"""Add the sums of this node's training features to the fleet's."""
 
-import numpy as np
-
-from client_app.learning.local_sums import local_statistics
+from client_app.learning.local_sums import bounded_sums, part_weights, standard_sums
+from client_app.learning.veil import class_weights
 from client_app.workbench import Workbench
-from fedweave_core.errors import RunError
-from fedweave_core.protocol.messages.statistics import Summed, SumStatistics, SumStep
+from fedweave_core.protocol.messages.base import Contribution
+from fedweave_core.protocol.messages.statistics import SumStatistics
 
 
-def statistics(request: SumStatistics, bench: Workbench) -> Summed:
-    if request.planned_for != bench.data.declaration.revision:
-        raise RunError("The data changed while the sums were taken.")
-
-    def sums() -> np.ndarray:
-        return local_statistics(request.plan, bench.splits["train"], bench.spec.modalities)
-
-    if request.step:
-        reply = bench.participant.respond(request.step.packet, sums)
-        return Summed(step=SumStep(header=reply.header, arrays=reply.arrays))
-    if request.policy.hides_statistics:
-        raise RunError("The server asked for plain statistics, but `secure-sum` is on.")
-    return Summed(sums=sums())
+def statistics(request: SumStatistics, bench: Workbench) -> Contribution:
+    training, vectors = bench.splits["train"], {}
+    for slot in bench.slots(request):
+        part = request.plan.parts[int(slot)]
+        weights = part_weights(part, training, bench.spec)
+        if request.plan.bounded:
+            moments = bounded_sums(part, training, weights)
+        else:
+            weights *= class_weights(training, request.veils[int(slot)])
+            moments = standard_sums(part, training, weights, request.mean, request.factor)
+        vectors[slot] = moments.flatten()
+    return Contribution(addends=bench.contribute(request, vectors))

@@ -1,52 +1,89 @@
-"""Validate the round's models, and train."""
+"""Validate the round's models, train, and add the clipped changes to the teams' sums."""
 
 from contextlib import nullcontext
 
 import numpy as np
-from scipy.special import log_softmax
 
-from client_app.learning.evaluation import Evaluator
 from client_app.learning.training import STACK_SIZE, Job, Trainer
 from client_app.workbench import Workbench
-from fedweave_core.metrics import tally
-from fedweave_core.protocol.messages.train import Train, Trained
-from fedweave_core.protocol.scores import reported
+from fedweave_core.metrics import score, tally
+from fedweave_core.protocol.messages.base import Contribution
+from fedweave_core.protocol.messages.train import HITS, LOSS, MAX_LOSS, MAX_SQUARE, TALLIES, Train
 from models.threads import one_thread
 
+Vectors = dict[str, np.ndarray]
 
-def train(request: Train, bench: Workbench) -> Trained:
-    evaluator, own = bench.evaluator(request.start), bench.splits["train"]
+
+def train(request: Train, bench: Workbench) -> Contribution:
+    asked, rows_of = set(bench.slots(request)), bench.splits["train"].rows_of
+    numbers = {
+        name: bench.data.numbers[name] for name in request.jobs if name in bench.data.numbers
+    }
     jobs = [
-        Job(device, own.rows_of[bench.data.numbers[device]], model)
-        for device, model in request.jobs.items()
-        if bench.data.numbers[device] in own.rows_of
+        Job(name, rows_of[n], request.jobs[name]) for name, n in numbers.items() if n in rows_of
     ]
-    weights, losses, validation = None, np.zeros(0), None
-    with one_thread() if 0 < len(request.jobs) <= STACK_SIZE else nullcontext():
-        if request.validation:
-            validation = reported([_validate(request, evaluator)], request.policy)
-        if request.probe:
-            logits = evaluator.classifier.logits(request.models, evaluator.encoded("train"))
-            by_row = -log_softmax(logits, axis=1)[np.arange(len(logits)), own.labels]
-            losses = np.array([by_row[job.rows].mean() for job in jobs])
-        elif jobs:
-            samples = evaluator.encoded("train")
-            trainer = Trainer(evaluator.classifier, samples, own.labels, own.trust, bench.settings)
-            jobs, weights, losses = trainer.train(
-                jobs, request.models, request.round, request.config
-            )
-    return Trained(
-        round=request.round,
-        devices=[job.device for job in jobs],
-        samples=[len(job.rows) for job in jobs],
-        losses=losses,
-        weights=weights,
-        validation=validation,
+    dropped = {
+        name: "it has no samples of the run's classes and modalities"
+        for name, number in numbers.items()
+        if number not in rows_of
+    }
+    vectors: Vectors = {}
+    with one_thread() if 0 < len(jobs) <= STACK_SIZE else nullcontext():
+        if HITS in asked:
+            vectors |= _validate(request, bench)
+        if jobs:
+            trained, failed = _train(request, bench, jobs, asked)
+            vectors |= trained
+            dropped |= dict.fromkeys(failed, "its weights hold NaN or overflow")
+    vectors = {slot: vector for slot, vector in vectors.items() if slot in asked}
+    return Contribution(addends=bench.contribute(request, vectors), dropped=dropped)
+
+
+def _validate(request: Train, bench: Workbench) -> Vectors:
+    evaluator, classes = bench.evaluator(request.start), len(request.spec.classes)
+    tallies = np.array(
+        [tally(*evaluator.predict(m, "val")[1:], classes) for m in request.validated]
     )
+    hits = [(n, n * accuracy, n * (macro_f1 or 0)) for n, accuracy, macro_f1 in map(score, tallies)]
+    return {HITS: np.ravel(hits), TALLIES: tallies.ravel()}
 
 
-def _validate(request: Train, evaluator: Evaluator) -> np.ndarray:
-    """Sensors that the start leaves out are also scored alone, or it could win untrained."""
-    views = [None, ~request.start.covered] if request.start.closed_form else [None]
-    outcomes = [evaluator.predict(request.models, "val", view) for view in views]
-    return np.sum([tally(*outcome, len(request.spec.classes)) for outcome in outcomes], axis=0)
+def _train(
+    request: Train, bench: Workbench, jobs: list[Job], asked: set[str]
+) -> tuple[Vectors, list[str]]:
+    """The sums of training, and the devices that are not in them."""
+    evaluator, own = bench.evaluator(request.start), bench.splits["train"]
+    samples, settings = evaluator.encoded("train"), bench.settings
+    trainer = Trainer(
+        evaluator.classifier, samples, own.labels, own.trust, settings, request.frozen
+    )
+    jobs, changes, losses = trainer.train(jobs, request.models, request.round, request.config)
+    sound = np.isfinite(losses)
+    for row, job in enumerate(jobs):
+        changes[row] -= request.models[job.model]
+        sound[row] &= clip_length(changes[row], request.limit)
+    changes[~sound] = 0
+
+    vectors = {}
+    for team in request.teams:
+        shares = np.array([team.shares.get(job.device, 0) for job in jobs], np.float32) * sound
+        if len(rows := np.flatnonzero(shares)):
+            section = changes[slice(None) if len(rows) == len(jobs) else rows, team.where]
+            # Not a matrix product, whose threads would fight with torch's.
+            vectors[team.name] = np.einsum("d,dw->w", shares[rows], section)
+            if team.squares.name in asked:
+                squares = np.einsum("d,dw,dw->w", shares[rows], section, section)
+                vectors[team.squares.name] = np.minimum(squares, MAX_SQUARE * shares.sum())
+    if sound.any():
+        sizes = np.array([len(job.rows) for job in jobs])[sound]
+        vectors[LOSS.name] = np.array([sizes.sum(), sizes @ losses[sound].clip(0, MAX_LOSS)])
+    return vectors, [job.device for job, ok in zip(jobs, sound, strict=True) if not ok]
+
+
+def clip_length(change: np.ndarray, limit: float) -> bool:
+    """Shorten `change` in place to at most `limit`. False if it has no finite length."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        length = float(np.sqrt(np.square(change).sum()))
+    if limit < length < np.inf:
+        change *= np.float32(limit / length)
+    return bool(np.isfinite(length))

@@ -1,35 +1,21 @@
-"""Try the start's candidates on validation samples."""
+"""Try the start's candidates on this node's validation samples."""
 
-import numpy as np
-from scipy.special import softmax
-
+from client_app.learning.contests import contest_sums
+from client_app.learning.veil import class_weights
 from client_app.workbench import Workbench
-from fedweave_core.metrics import tally
-from fedweave_core.protocol.messages.trial import TEMPERATURES, Trial, Tried
-from fedweave_core.protocol.scores import reported
+from fedweave_core.protocol.messages.base import Contribution
+from fedweave_core.protocol.messages.trial import Trial
 
 
-def trial(request: Trial, bench: Workbench) -> Tried:
-    validation, prior = bench.splits["val"], request.prior
-    centred = validation.raw - request.centre
-    tallies, errors, totals = [], [], []
-    for contest in request.contests:
-        rows = validation.present[:, bench.spec.places_of(contest.modalities)].all(1)
-        labels, features = validation.labels[rows], centred[rows][:, contest.columns]
-        logits = np.tensordot(features, contest.weights, 1) + contest.biases
-        # Rare classes count for more, by as much as the prior discounts them.
-        weights = np.exp(-prior[labels])
-        totals.append(weights.sum())
-        for candidate in logits.transpose(1, 0, 2):
-            tallies.append(tally(labels, (candidate + prior).argmax(1), len(prior)))
-            errors.append(brier_scores(candidate, prior, labels) @ weights / (totals[-1] or 1))
-    return Tried(
-        scores=reported(tallies, request.policy), errors=np.stack(errors), weights=np.array(totals)
-    )
-
-
-def brier_scores(logits: np.ndarray, prior: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The squared error of the class probabilities, temperatures by samples."""
-    errors = softmax(TEMPERATURES[:, None, None] * logits.T + prior[:, None], axis=1)
-    errors[:, labels, np.arange(len(labels))] -= 1
-    return np.einsum("tks,tks->ts", errors, errors)
+def trial(request: Trial, bench: Workbench) -> Contribution:
+    validation, vectors = bench.splits["val"], {}
+    centred = (validation.raw - request.centre).clip(-request.reach, request.reach)
+    for slot in bench.slots(request):
+        contest, weights = (
+            request.contests[int(slot)],
+            class_weights(validation, request.veils[int(slot)]),
+        )
+        vectors[slot] = contest_sums(
+            contest, validation, centred, request.prior, weights, bench.spec
+        )
+    return Contribution(addends=bench.contribute(request, vectors))

@@ -26,11 +26,11 @@ class Evaluator:
 
     def predict(
         self, models: Mapping[str, np.ndarray], split: Split, keep: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Labels and predictions for the samples that have any of the modalities in `keep`."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which samples have any of the modalities in `keep`, and their labels and predictions."""
         samples = self.splits[split]
-        rows = (samples.present if keep is None else samples.present & keep).any(1)
+        rows = (samples.present if keep is None else samples.present & keep).sum(1) > 0
         if not rows.any():
-            return samples.labels[rows], samples.labels[rows]
+            return rows, samples.labels[rows], samples.labels[rows]
         predictions = self.classifier.logits(models, self.encoded(split), keep).argmax(1)
-        return samples.labels[rows], predictions[rows]
+        return rows, samples.labels[rows], predictions[rows]

@@ -1,40 +1,75 @@
-"""A node's share of the sums that the server's plan asks for."""
+"""Sums over a node's training samples, for the fleet's start or for its own."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from client_app.data.arrays import SampleArrays
-from fedweave_core.protocol.moments import Moments, Part, Plan
+from client_app.data.arrays import SampleArrays, rows_by_owner
+from client_app.data.outliers import tamed
+from client_app.learning.veil import veil_weights
+from fedweave_core.protocol.messages.census import LARGEST_FEATURE
+from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.protocol.moments import Moments, Part
+from fedweave_core.protocol.policy import CLIP_DEVIATIONS
 from models.linear_start import unit_rows
 
 ROWS_AT_ONCE = 8192
 
 
-def local_statistics(plan: Plan, training: SampleArrays, modalities: list[str]) -> np.ndarray:
-    """The sums over all training samples of this node, as one vector."""
-    joint = [modalities.index(name) for name in plan.joint]
-    complete = (training.trust[:, joint] == 1).all(1)
-    sides = {"complete": complete, "incomplete": ~complete, "all": np.ones_like(complete)}
-    vectors = []
-    for part in plan.parts:
-        trust = training.trust[:, [modalities.index(name) for name in part.modalities]].min(1)
-        weights = (trust * sides[part.rows]).astype(np.float64)
-        if plan.bounded:  # each device weighs at most 1, however many samples it has
-            weights /= np.bincount(training.owners)[training.owners]
-        vectors.append(_sum_part(part, training, weights, bounded=plan.bounded).flatten())
-    return np.concatenate(vectors)
+def scale_sums(
+    values: np.ndarray, owners: np.ndarray, digests: np.ndarray, veil: str, least: int = 1
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Weight, sums and sums of squares of one modality, over devices with `least` samples."""
+    weights = veil_weights(owners, digests, veil)
+    count, (sums, squares) = 0.0, np.zeros((2, values.shape[1]))
+    for rows in rows_by_owner(owners).values():
+        if len(rows) >= least:
+            own, weight = (
+                tamed(values[rows]).clip(-LARGEST_FEATURE, LARGEST_FEATURE),
+                weights[rows[0]],
+            )
+            count += weight * len(rows)
+            sums += weight * own.sum(0)
+            squares += weight * np.einsum("ij,ij->j", own, own)
+    return count, sums, squares
 
 
-def _sum_part(part: Part, training: SampleArrays, weights: np.ndarray, *, bounded: bool) -> Moments:
-    groups = np.zeros_like(training.labels)
-    if part.classes:
-        weights = weights * np.isin(training.labels, part.classes)
-        groups = np.searchsorted(part.classes, training.labels)
+def part_weights(part: Part, training: SampleArrays, spec: ModelSpec) -> np.ndarray:
+    """A completed modality counts by its trust, and never towards a joint part."""
+    trust = training.trust[:, spec.places_of(part.modalities)].min(1).astype(np.float64)
+    weights = np.floor(trust) if part.rows == "complete" else trust
+    return weights * np.isin(training.labels, part.classes)
+
+
+def standard_sums(
+    part: Part, training: SampleArrays, weights: np.ndarray, mean: np.ndarray, factor: np.ndarray
+) -> Moments:
+    """Of features that are standardised, and clipped so that no sample can outweigh the rest."""
+    mean, factor = mean[part.indices].astype(np.float64), factor[part.indices]
+
+    def standardised(features: np.ndarray) -> np.ndarray:
+        return np.clip((features - mean) * factor, -CLIP_DEVIATIONS, CLIP_DEVIATIONS)
+
+    return _sums(part, training, weights, standardised)
+
+
+def bounded_sums(part: Part, training: SampleArrays, weights: np.ndarray) -> Moments:
+    """Each device weighs at most 1, however many samples it has, and rows have length 1."""
+    weights = weights / np.bincount(training.owners)[training.owners]
+    return _sums(part, training, weights, lambda features: unit_rows(features.astype(np.float64)))
+
+
+def _sums(
+    part: Part,
+    training: SampleArrays,
+    weights: np.ndarray,
+    transform: Callable[[np.ndarray], np.ndarray],
+) -> Moments:
+    groups = np.searchsorted(part.classes, training.labels)
 
     def moments(rows: np.ndarray) -> Moments:
         features = np.hstack([training.raw[rows, start:stop] for start, stop in part.columns])
-        if bounded:
-            features = unit_rows(features.astype(np.float64))
-        return Moments.of(part, features, groups[rows], weights[rows])
+        return Moments.of(part, transform(features), groups[rows], weights[rows])
 
     rows = np.flatnonzero(weights)
     chunks = map(moments, np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1))

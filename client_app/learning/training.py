@@ -1,6 +1,6 @@
 """Local training. The sampled devices of a node train as one stack of models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,7 @@ class Trainer:
     labels: np.ndarray
     trust: np.ndarray
     settings: Settings
+    frozen: Collection[str] = ()  # modalities whose projections are not trained
 
     def train(
         self,
@@ -101,9 +102,12 @@ class Trainer:
             fusion[:active].addcmul_(by_fusion, step[:, None])
             # The projections hold most weights. Stepping them in place never stores a gradient.
             changes = (by_projected * step[:, None, None, None]).unbind(2)
-            for (matrix, bias, columns), change in zip(projections, changes, strict=True):
-                matrix[:active].baddbmm_(change.mT, features[..., columns])
-                bias[:active] += change.sum(1)
+            for name, (matrix, bias, columns), change in zip(
+                network.layout, projections, changes, strict=True
+            ):
+                if name not in self.frozen:
+                    matrix[:active].baddbmm_(change.mT, features[..., columns])
+                    bias[:active] += change.sum(1)
         totals = np.bincount(batches.devices, torch.cat(losses).cpu().numpy())
         return totals / np.bincount(batches.devices)
 

@@ -11,11 +11,12 @@ from fedweave.deployment.keys import certify_server, create_authority
 from fedweave.deployment.record import FleetError, FleetRecord, locked_fleet, write_fleet
 from fedweave.deployment.templates import flower_environment, render
 from fedweave_core.experiment import load_settings
+from fedweave_core.protocol.policy import check_deployable
 
 
 def create_fleet(folder: Path, fleet: FleetRecord) -> None:
     """Make a fleet folder with new keys."""
-    load_settings(fleet.experiment)
+    check_deployable(load_settings(fleet.experiment))
     with new_folder(folder) as draft:
         create_authority(draft)
         _write_server_files(draft, folder.resolve(), fleet)

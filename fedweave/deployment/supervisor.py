@@ -17,10 +17,11 @@ from fedweave.flower.submit import follow, run_config
 from fedweave_core.errors import RunError
 from fedweave_core.experiment import load_settings, read_yaml
 from fedweave_core.progress import log
+from fedweave_core.protocol.policy import check_deployable
 from fedweave_core.schema import setting_name
 from fedweave_core.settings import Settings
 from fedweave_core.stored.run_layout import SETTINGS
-from server_app.run_folder import changeable
+from server_app.run_folder import changeable, is_finished
 
 POLL_SECONDS = 2
 LONGEST_PAUSE = 300
@@ -36,7 +37,7 @@ class SupervisedRun:
 
     def awaited(self, online: set[str], registered: set[str]) -> str | None:
         """What must happen before a submission is of use. None if it is of use now."""
-        if read_summary(self.out).get("rounds", 0) >= self.settings.rounds:
+        if is_finished(read_summary(self.out), self.settings):
             if online - (done := delivered(self.out)):
                 return None
             absent = ", ".join(sorted(registered - done))
@@ -62,6 +63,7 @@ def plan_run(folder: Path) -> SupervisedRun:
     """What the user wrote names the run, so an upgrade with other defaults does not restart it."""
     experiment = read_fleet(folder).experiment
     settings = load_settings(experiment)
+    check_deployable(settings)
     written = {setting_name(key): value for key, value in read_yaml(experiment).items()}
     free = changeable(settings)
     identity = [(key, written[key]) for key in sorted(written.keys() - free)]
@@ -69,7 +71,7 @@ def plan_run(folder: Path) -> SupervisedRun:
     current = folder / CURRENT_RUN
     out = current.with_name(f"{experiment.stem}-{digest}")
     if (out / SETTINGS).exists():
-        settings = load_settings(out / SETTINGS, {key: settings.plain()[key] for key in free})
+        settings = load_settings(out / SETTINGS, {key: settings.plain().get(key) for key in free})
     current.parent.mkdir(exist_ok=True)
     current.unlink(missing_ok=True)
     current.symlink_to(out.name)

@@ -1,11 +1,16 @@
-"""What a node says of itself on joining."""
+"""What a node says of itself on joining. On a real device, none of it depends on its labels."""
+
+from typing import Annotated
 
 from pydantic import Field
 
-from fedweave_core.protocol.model_spec import MAX_CLASSES, Sensor
+from fedweave_core.protocol.model_spec import Sensor
 from fedweave_core.protocol.record import Record
+from fedweave_core.samples import Split
 
 MAX_SAMPLES = 100_000_000
+
+Count = Annotated[int, Field(ge=0, le=MAX_SAMPLES)]
 
 
 class Device(Record):
@@ -14,7 +19,22 @@ class Device(Record):
     name: str = Field(max_length=200)
     modalities: list[str] = Field(min_length=1)
     samples: int = Field(gt=0, le=MAX_SAMPLES)
-    class_counts: dict[str, int] | None = None  # only simulated devices tell
+    class_counts: dict[str, int] | None = None  # for a simulation's report, and nothing else
+    # Samples by split and by the set of modalities that they have. A completed image counts as
+    # a further sample that has only the image.
+    rows: dict[Split, dict[str, Count]] = Field(default_factory=dict)
+
+    def described(self) -> dict[str, object]:
+        """What a summary lists."""
+        return self.model_dump(exclude={"rows"})
+
+
+class CompletionOutcome(Record):
+    """How many missing images a node had, how many it got, and why not the rest."""
+
+    missing: Count
+    completed: Count
+    failure: str = Field("", max_length=1000)
 
 
 class Declaration(Record):
@@ -22,10 +42,10 @@ class Declaration(Record):
 
     name: str = Field(max_length=200)
     shares: int | None  # how many nodes the simulation is spread over; None on a real device
-    revision: str = ""  # changes with the data; empty until all features are extracted
-    classes: list[str] = Field(max_length=MAX_CLASSES)
+    revision: str  # changes with the data
+    public_key: str = ""  # for the secure sum; changes when the node's worker restarts
     sensors: dict[str, Sensor]
     order: list[str]  # every modality that the settings name, owned or not
     magnitude: float = 0.0  # of all its features, to notice changed data; simulations only
-    devices: list[Device] = Field(default_factory=list)
-    holdings: dict[str, list[str]] = Field(default_factory=dict)  # classes by modality set
+    devices: list[Device]
+    completion: CompletionOutcome | None = None

@@ -1,4 +1,4 @@
-"""The sums that devices contribute: enough for feature scaling and the closed-form start."""
+"""The sums that devices contribute: enough for the closed-form start."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,20 +8,21 @@ import numpy as np
 
 from fedweave_core.protocol.record import Record
 
-MAX_BLOCK = 2048  # a wider modality is cut into blocks, so that its sums grow linearly
-MAX_JOINT = 4096
+MIN_VARIANCE = 1e-3  # of a standardised feature; below it, the sum's rounding would show
 
 Order = Literal["means", "variances", "covariances"]
 
 
 class Part(Record):
-    """One set of sums. No feature value of any sample is in two parts."""
+    """One set of sums. Stored totals may also be of "incomplete" rows, or of "variances"."""
 
     modalities: list[str]
     columns: list[tuple[int, int]]  # ranges of the model's columns
-    rows: Literal["complete", "incomplete", "all"]  # judged by the plan's `joint` modalities
+    rows: Literal["complete", "incomplete", "all"] = (
+        "all"  # judged by the plan's `joint` modalities
+    )
     classes: list[int]  # the classes that are summed; if none, all samples as one group
-    order: Order
+    order: Order = "covariances"
 
     @property
     def indices(self) -> np.ndarray:
@@ -35,17 +36,22 @@ class Part(Record):
         products = {"means": 0, "variances": width, "covariances": width * (width + 1) // 2}
         return groups, groups * width, products[self.order]
 
+    @property
+    def length(self) -> int:
+        return sum(self.sizes)
+
 
 class Plan(Record):
-    """Which sums the server asks for. They travel as one vector, part after part."""
+    """Which sums the server asks for."""
 
     parts: list[Part]
     joint: list[str]
     bounded: bool = False  # limit each device's share, for differential privacy
 
-    @property
-    def length(self) -> int:
-        return sum(sum(part.sizes) for part in self.parts)
+    def split(self, vector: np.ndarray) -> "Parts":
+        """Read the totals of all parts from one vector."""
+        pieces = np.split(vector, np.cumsum([part.length for part in self.parts]))
+        return [(p, Moments.unflatten(p, v)) for p, v in zip(self.parts, pieces[:-1], strict=True)]
 
 
 @dataclass(frozen=True)
@@ -64,11 +70,7 @@ class Moments:
         membership[groups, np.arange(len(values))] = weights
         sums = membership @ values
         values *= np.sqrt(weights)[:, None]
-        products = np.zeros(0)
-        if part.order == "covariances":
-            products = values.T @ values
-        elif part.order == "variances":
-            products = np.einsum("ij,ij->j", values, values)
+        products = values.T @ values if part.order == "covariances" else np.zeros(0)
         return cls(membership.sum(axis=1), sums, products)
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -79,6 +81,20 @@ class Moments:
     @property
     def squares(self) -> np.ndarray:
         return self.products.diagonal() if self.products.ndim == 2 else self.products
+
+    def in_raw_units(self, part: Part, mean: np.ndarray, factor: np.ndarray) -> "Moments":
+        """From sums of `(features - mean) * factor`. What hardly varies here becomes constant."""
+        count, mean, factor = self.counts.sum(), mean[part.indices], factor[part.indices]
+        average = self.sums.sum(0) / max(count, 1e-12)
+        unit = np.divide(1, factor, np.zeros(len(factor)), where=factor > 0, dtype=float)
+        mean = mean + average * unit
+        unit *= self.squares - count * average**2 > MIN_VARIANCE * count
+        products = self.products - np.outer(count * average, average)
+        products *= unit
+        products *= unit[:, None]
+        products += np.outer(count * mean, mean)
+        sums = (self.sums - np.outer(self.counts, average)) * unit + np.outer(self.counts, mean)
+        return Moments(self.counts, sums, products)
 
     def flatten(self) -> np.ndarray:
         """One vector, with a symmetric matrix stored as its lower triangle."""
@@ -100,12 +116,6 @@ class Moments:
 
 
 Parts = Sequence[tuple[Part, Moments]]
-
-
-def split_parts(plan: Plan, vector: np.ndarray) -> list[tuple[Part, Moments]]:
-    """Read the vector that a plan's sums travel in."""
-    pieces = np.split(vector, np.cumsum([sum(part.sizes) for part in plan.parts]))
-    return [(p, Moments.unflatten(p, v)) for p, v in zip(plan.parts, pieces[:-1], strict=True)]
 
 
 def mean_and_scale(

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 _ALIGNMENT = 64
-_DTYPES = ("float32", "float64", "int64", "uint64", "uint8", "bool")
+_DTYPES = ("float32", "float64", "int64", "uint64", "uint32", "uint8", "bool")
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,45 @@
-"""What devices disclose, what is limited, and how scores are pooled."""
+"""What devices disclose and what they clip. A simulation and a real fleet share every rule."""
 
-from fedweave_core.protocol.record import Record
+from dataclasses import dataclass
+from typing import Self
+
+from fedweave_core.errors import SettingsError
 from fedweave_core.settings import Settings
 
+CLIP_DEVIATIONS = 8.0  # from the fleet's mean, for a feature in the start
+MIN_CLASS_SAMPLES = 5  # in the whole fleet
+MIN_SUMMED_SAMPLES = 2  # of a class with some modalities; a sum of one is that sample
+UPDATE_LIMIT = 16.0  # the length of a device's update, far above what sound training gives
+VEIL_RANGE = 2.0  # a secret weight lies between this and its inverse
+VALIDATION_PANEL = 4096  # samples; keeps a round's cost apart from the size of the fleet
 
-class Policy(Record):
-    """The rules of a run. No other code decides them."""
-
-    hides_statistics: bool  # sum them securely, and only where three nodes share them
-    shows_class_counts: bool  # so scores pool exactly, and trials can weigh rare classes up
-    limits_influence: bool  # cut updates and sample counts to a multiple of the median
-    validates_full_rounds: bool  # always, when every device trains anyway
+_NEED_SINGLE_UPDATES = ("fedcor", "autofed")
 
 
-def policy_for(settings: Settings, *, simulated: bool) -> Policy:
-    return Policy(
-        hides_statistics=settings.secure_sum and not simulated,
-        shows_class_counts=simulated,
-        limits_influence=not simulated,
-        validates_full_rounds=not simulated,
-    )
+@dataclass(frozen=True)
+class Policy:
+    """The rules that follow from a run's settings."""
+
+    hides_devices: bool  # the server gets totals only, and none that rests on one device
+    single_updates: bool
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """A strategy that needs single updates is simulated as a fleet would have to run it."""
+        singly = settings.strategy in _NEED_SINGLE_UPDATES
+        return cls(hides_devices=settings.secure_sum and not singly, single_updates=singly)
+
+    @property
+    def class_samples(self) -> int:
+        """The fewest training and validation samples, in the whole fleet, that a class needs."""
+        return MIN_CLASS_SAMPLES if self.hides_devices else 1
+
+
+def check_deployable(settings: Settings) -> None:
+    """Real devices give up the secure sum only when the settings say so."""
+    if settings.secure_sum and not Policy.of(settings).hides_devices:
+        raise SettingsError(
+            f"The strategy '{settings.strategy}' needs each device's own update, which the secure "
+            "sum hides. To show the server those updates, and each device's statistics, set "
+            "`secure-sum: false`. Or use fedmac, msa, fedavg, fedopt, fedprox or fedrs."
+        )

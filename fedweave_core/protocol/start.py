@@ -17,6 +17,7 @@ class Start(Record):
     scaled: NdArray  # M; False where features are first normalised without data
     bounded: NdArray  # a scalar: whether the classifiers read such normalised features too
     centre: NdArray  # D; what the classifiers subtract
+    reach: NdArray  # D; how far from the centre they read a feature; may be infinite
     prior: NdArray  # K; added to the sum of single classifiers
     covered: NdArray  # M; the modalities that have a classifier
     single_weights: NdArray  # D by K
@@ -30,4 +31,6 @@ class Start(Record):
         return bool(self.covered.any())
 
     def same_as(self, other: "Start") -> bool:
-        return all(np.array_equal(array, getattr(other, name)) for name, array in self)
+        return all(
+            a is b or np.array_equal(a, b) for (_, a), (_, b) in zip(self, other, strict=True)
+        )

@@ -67,11 +67,16 @@ class StoredModel:
             header, prefixed("foundation", dict(self.start)) | prefixed("models", self.models)
         )
 
+    def to_file(self) -> bytes:
+        return encode_stored(self.to_packet())
+
     @classmethod
     def from_packet(cls, packet: Packet) -> Self:
+        start = packet.under("foundation")
+        start.setdefault("reach", np.full_like(start["centre"], np.inf))  # optional in the format
         return cls(
             ModelSpec.model_validate(packet.header["blueprint"]),
-            Start.model_validate(packet.under("foundation")),
+            Start.model_validate(start),
             {name: packet.arrays[f"models/{name}"] for name in packet.header["models"]},
         )
 

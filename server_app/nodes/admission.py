@@ -1,4 +1,4 @@
-"""Turn the nodes' declarations into the model that all of them must follow."""
+"""Turn the nodes' declarations into the model that all of them must fit."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,19 +7,14 @@ from fedweave_core.errors import DataError
 from fedweave_core.progress import log
 from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.protocol.secure_sum.participant import is_usable_key
 from fedweave_core.settings import Settings
 
 
 def agree(declarations: Sequence[Declaration], settings: Settings) -> ModelSpec:
-    """All classes and modalities that any node has. Where extractors differ, the majority's."""
+    """All modalities that any node has, and no classes yet. Of extractors, the majority's."""
     declarations = sorted(declarations, key=lambda declaration: declaration.name)
-    spellings = sorted({name for node in declarations for name in node.classes}, reverse=True)
-    classes = settings.classes or sorted({name.casefold(): name for name in spellings}.values())
-    if len(classes) < 2:
-        raise DataError(f"The data has only the class {classes}. Training needs two or more.")
-
     trainable = {m for node in declarations for device in node.devices for m in device.modalities}
-    trainable.update(m for node in declarations if not node.revision for m in node.sensors)
     sensors = {}
     for name in dict.fromkeys(name for node in declarations for name in node.order):
         offers = [node.sensors[name] for node in declarations if name in node.sensors]
@@ -31,7 +26,7 @@ def agree(declarations: Sequence[Declaration], settings: Settings) -> ModelSpec:
     if not sensors:
         raise DataError("No training sample has any modality. Check the paths in the data.")
     return ModelSpec(
-        classes=classes,
+        classes=[],
         sensors=sensors,
         head=settings.head,
         width=settings.width,
@@ -41,20 +36,15 @@ def agree(declarations: Sequence[Declaration], settings: Settings) -> ModelSpec:
 
 
 def objection(
-    declaration: Declaration,
-    others: Sequence[Declaration],
-    spec: ModelSpec | None,
-    settings: Settings,
+    declaration: Declaration, others: Sequence[Declaration], spec: ModelSpec | None
 ) -> str:
     """Why this node cannot take part, or "" if it can."""
     if any((known.shares is None) != (declaration.shares is None) for known in others):
         return "some nodes name their own `data` and some do not. Set it on every device"
     if any(known.name == declaration.name for known in others):
         return "another node has the same name. Give each device its own `name`"
-    listed = {name.casefold() for name in settings.classes or declaration.classes}
-    for label in declaration.classes:
-        if label.casefold() not in listed:
-            return f"the label '{label}' is not in the setting 'classes'. Add it there"
+    if not is_usable_key(declaration.public_key):
+        return "its key for the secure sum is unusable"
     for name, sensor in declaration.sensors.items():
         agreed = spec.sensors.get(name, sensor) if spec else sensor
         if (sensor.fingerprint, sensor.features) != (agreed.fingerprint, agreed.features):
@@ -63,14 +53,12 @@ def objection(
                 f"{sensor.fingerprint}, not {agreed.fingerprint}). Give it the same extractor "
                 "weights, signal rate and channels"
             )
-    if declaration.shares is None and len(declaration.devices) > 1:
-        return "a real node hosts one device, and it declares several"
+    if declaration.shares is None and [d.name for d in declaration.devices] != [declaration.name]:
+        return "a real node hosts one device of its own name, and it declares others"
     return ""
 
 
 def left_out(declaration: Declaration, spec: ModelSpec) -> list[str]:
-    """The classes and modalities of a late joiner that the running model has no place for."""
-    agreed = {name.casefold() for name in spec.classes}
+    """The modalities of a late joiner that the running model has no place for."""
     owned = {name for device in declaration.devices for name in device.modalities}
-    classes = [name for name in declaration.classes if name.casefold() not in agreed]
-    return classes + sorted(owned - spec.sensors.keys())
+    return sorted(owned - spec.sensors.keys())

@@ -1,19 +1,20 @@
-"""The nodes of a run, once they have agreed on a model."""
+"""The devices of a run, and waiting for enough of them."""
 
 import hashlib
 import math
 from collections.abc import Set
 from dataclasses import dataclass
+from typing import Any
 
 from fedweave_core.errors import RunError
+from fedweave_core.progress import log
 from fedweave_core.protocol.declaration import Device
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.protocol.policy import policy_for
-from fedweave_core.protocol.secure_sum import MIN_PARTICIPANTS
+from fedweave_core.protocol.policy import VALIDATION_PANEL, Policy, check_deployable
 from server_app.nodes.admission import agree
 from server_app.nodes.requests import Requests
 
-PREPARATION_GRACE_SECONDS = 60.0
+REMINDER_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class HostedDevice:
 
 
 def device_id(name: str) -> int:
-    """A node id that follows from the name, so it survives restarts."""
+    """What a strategy calls a device. It follows from the name, so it survives restarts."""
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest()) + 2
 
 
@@ -34,13 +35,25 @@ class Fleet:
     """A real node may come and go; a simulated one must always answer."""
 
     def __init__(self, requests: Requests, spec: ModelSpec) -> None:
-        self.requests, self.spec, self.settings = requests, spec, requests.settings
-        self.hosting = requests.roster.hosting
-        self.policy = policy_for(self.settings, simulated=self.hosting.simulated)
-        self.devices: dict[int, HostedDevice] = {}  # every device seen in this run
-        self.available: list[int] = []  # those that can train now
+        self.requests, self.settings, self.traffic = requests, requests.settings, requests.traffic
+        self.spec = spec  # in a new run, it has no classes until the census has found them
+        self.hosting, self.policy = requests.roster.hosting, Policy.of(self.settings)
+        self.devices: dict[str, HostedDevice] = {}  # every device seen in this run
+        self.names: dict[int, str] = {}  # by id
+        self.available: list[int] = []  # the ids of those that can train now
+        self.hosted: dict[int, frozenset[str]] = {}  # their names, by node
+        self.validators: frozenset[str] = frozenset()  # devices that have validation samples
+        self.panel = 1.0
         self._revisions: dict[int, str] = {}
         self._most_nodes = 0
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """The fields that every `DataRequest` has."""
+        return {"spec": self.spec, "panel": self.panel}
+
+    def modalities_of(self, device: int) -> Set[str]:
+        return self.devices[self.names[device]].modalities
 
     def refresh(self, least: int = 1) -> None:
         """Wait for a quorum, and list its devices. That is free while nothing changes."""
@@ -49,39 +62,53 @@ class Fleet:
         revisions = {node: declaration.revision for node, declaration in ready.items()}
         if revisions == self._revisions:
             return
-        hosted = {
-            device_id(device.name): HostedDevice(device, node, frozenset(usable))
-            for node, declaration in ready.items()
-            for device in declaration.devices
-            if (usable := self.spec.sensors.keys() & device.modalities)
-        }
-        self.devices |= hosted
-        self._revisions, self.available = revisions, sorted(hosted)
+        self._revisions, self.hosted = revisions, {}
+        for node, declaration in ready.items():
+            own = {
+                device.name: HostedDevice(device, node, frozenset(usable))
+                for device in declaration.devices
+                if (usable := self.spec.sensors.keys() & device.modalities)
+            }
+            self.devices |= own
+            self.hosted[node] = frozenset(own)
+        ids = {device_id(name): name for names in self.hosted.values() for name in names}
+        self.names |= ids
+        self.available = sorted(ids)
+        rows = {n: sum(d.declared.rows.get("val", {}).values()) for n, d in self.devices.items()}
+        self.validators = frozenset(name for name, count in rows.items() if count)
+        # No one node's count decides how much the others may validate.
+        counted = sum(min(count, 4 * VALIDATION_PANEL) for count in rows.values())
+        self.panel = min(1.0, VALIDATION_PANEL / max(counted, 1))
 
-    def modalities_of(self, device: int) -> Set[str]:
-        return self.devices[device].modalities
+    def settle(self) -> None:
+        """Before a sum that is taken once, wait for every connected node that is still at work."""
+        _wait_for_stragglers(self.requests)
+        self.refresh()
 
 
 def assemble(requests: Requests, spec: ModelSpec | None) -> Fleet:
     """Wait for the first nodes, and hold them to `spec` or to one that they agree on."""
     roster, settings = requests.roster, requests.settings
-
-    def all_declared() -> bool:
-        return requests.online <= roster.declarations.keys() | roster.complaints.keys()
-
-    def enough_to_sum() -> bool:
-        nodes = roster.declarations.values()
-        return all(node.revision for node in nodes) or len(nodes) < MIN_PARTICIPANTS
-
     most = _wait_for_quorum(requests, settings.min_nodes, 0)
-    if not roster.hosting.dependable:
-        requests.wait_until(all_declared, settings.join_timeout)
-        _wait_for_quorum(requests, settings.min_nodes, most)
-        requests.wait_until(enough_to_sum, PREPARATION_GRACE_SECONDS)
+    if not roster.hosting.simulated:
+        check_deployable(settings)
+    _wait_for_stragglers(requests)
+    while not spec and (slow := sorted(map(roster.name_of, roster.preparing))):
+        # The start is most of the model, and one node that joins later cannot be summed into it.
+        log.info("Waiting for the features of %s. Stop a node to begin without.", ", ".join(slow))
+        requests.wait_until(lambda: not roster.preparing, REMINDER_SECONDS)
+    _wait_for_quorum(requests, settings.min_nodes, most)
     fleet = Fleet(requests, spec or agree(list(roster.declarations.values()), settings))
     roster.hold_to(fleet.spec)
     fleet.refresh(settings.min_nodes)
     return fleet
+
+
+def _wait_for_stragglers(requests: Requests) -> None:
+    def all_heard() -> bool:
+        return requests.online <= requests.ready.keys() | requests.roster.complaints.keys()
+
+    requests.wait_until(all_heard, requests.settings.join_timeout)
 
 
 def _wait_for_quorum(requests: Requests, least: int, most: int) -> int:
@@ -91,6 +118,9 @@ def _wait_for_quorum(requests: Requests, least: int, most: int) -> int:
     """
     roster, settings = requests.roster, requests.settings
 
+    def answering() -> int:
+        return len(roster.declarations.keys() | roster.preparing)
+
     def needed() -> int:
         nonlocal most
         most = max(most, len(roster.declarations))
@@ -98,10 +128,10 @@ def _wait_for_quorum(requests: Requests, least: int, most: int) -> int:
         return max((node.shares or count for node in roster.declarations.values()), default=count)
 
     while not requests.wait_until(lambda: len(requests.ready) >= needed(), settings.join_timeout):
-        if (answering := len(roster.declarations) + len(roster.reading)) < needed():
+        if answering() < needed():
             problems = "".join(f"\n{complaint}" for complaint in roster.complaints.values())
             raise RunError(
-                f"Only {answering} of {needed()} nodes joined within "
+                f"Only {answering()} of {needed()} nodes joined within "
                 f"{settings.join_timeout:g} s. Run `fedweave doctor` on the devices, or "
                 f"change `min-nodes`, `quorum` or `join-timeout`.{problems}"
             )

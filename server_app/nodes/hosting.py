@@ -10,13 +10,24 @@ class Hosting:
     simulated: bool
     poll_seconds: float
     dependable: bool  # every node answers, nobody joins later, and the data stays as it is
+    masks: bool
     keeps_model: bool
     common_test: bool  # the test samples belong to no device
 
 
 SIMULATED = Hosting(
-    simulated=True, poll_seconds=0.005, dependable=True, keeps_model=False, common_test=True
+    simulated=True,
+    poll_seconds=0.005,
+    dependable=True,
+    masks=False,
+    keeps_model=False,
+    common_test=True,
 )
 REAL = Hosting(
-    simulated=False, poll_seconds=0.15, dependable=False, keeps_model=True, common_test=False
+    simulated=False,
+    poll_seconds=0.15,
+    dependable=False,
+    masks=True,
+    keeps_model=True,
+    common_test=False,
 )

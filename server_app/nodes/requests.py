@@ -5,7 +5,7 @@ import math
 import secrets
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
 from flwr.serverapp import Grid
@@ -16,7 +16,9 @@ from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.messages.base import Answer, Call, R, Request
 from fedweave_core.protocol.messages.greet import Greet
 from fedweave_core.settings import Settings
+from server_app.nodes.kept_arrays import KeptArrays
 from server_app.nodes.roster import Roster
+from server_app.nodes.traffic import Traffic
 from server_app.nodes.transport import Arrival, Transport, explained
 
 ROLL_CALL_SECONDS = 0.5
@@ -30,6 +32,7 @@ class Requests:
     def __init__(self, grid: Grid, settings: Settings) -> None:
         self.settings, self.roster = settings, Roster(settings)
         self.transport = Transport(grid, settings.round_timeout)
+        self.traffic, self._kept = Traffic(self.roster), KeptArrays()
         self.online: set[int] = set()
         self._run, self._settings_json = secrets.token_hex(8), json.dumps(settings.plain())
         self._dropped: list[dict[str, str]] = []
@@ -63,17 +66,17 @@ class Requests:
         deadline = time.monotonic() + seconds
         while True:
             self.greet()
-            self._listen()
+            self._listen_idly()
             if condition() or time.monotonic() > deadline:
                 return condition()
             time.sleep(self.roster.hosting.poll_seconds)
 
     def idle_nodes(self) -> list[int]:
         """The connected nodes, once the stragglers have answered or their messages have expired."""
-        self._listen()
+        self._listen_idly()
         while self.transport.busy:
             time.sleep(self.roster.hosting.poll_seconds)
-            self._listen()
+            self._listen_idly()
         return sorted(self.online)
 
     def ask(
@@ -82,29 +85,41 @@ class Requests:
         *,
         quorum: float | None = None,
         voters: Set[int] = frozenset(),
+        take: Callable[[int, R], R] = lambda node, reply: reply,
+        reply_bytes: int = 0,
     ) -> dict[int, R]:
         """The sound replies that come in time, in the order of `requests`.
 
-        The quorum is counted among `voters`, or else among all who are asked.
+        The quorum is counted among `voters`, or else among all who are asked. `take` gets
+        each reply as it arrives, and returns what is to be kept of it.
         """
         hosting = self.roster.hosting
         share = 1.0 if hosting.dependable else quorum or self.settings.quorum
         voters = set(requests) if hosting.dependable else voters or set(requests)
         names = {node: self.roster.name_of(node) for node in requests}
         waiting = set(requests) - self.transport.busy
-        self._post({node: requests[node] for node in requests if node in waiting})
+        self._post({node: requests[node] for node in requests if node in waiting}, reply_bytes)
+        resent: set[int] = set()
         began, patience = time.monotonic(), self.settings.round_timeout
         replies: dict[int, R] = {}
         while True:
             for arrival in self._listen():
-                if arrival.node in waiting:
-                    waiting.remove(arrival.node)
-                    try:
-                        replies[arrival.node] = requests[arrival.node].read(_reply(arrival.answer))
-                    except ValueError as reason:
-                        self._fail(names[arrival.node], explained(reason))
+                if (node := arrival.node) not in waiting:
+                    continue
+                if arrival.answer.lacks_arrays and node not in resent:
+                    resent.add(node)
+                    self._post({node: requests[node]}, reply_bytes)
+                    continue
+                waiting.remove(node)
+                try:
+                    replies[node] = take(node, requests[node].read(_reply(arrival.answer)))
+                except ValueError as reason:
+                    self._fail(names[node], explained(reason))
             elapsed = time.monotonic() - began
-            if waiting and len(replies.keys() & voters) >= share * len(voters):
+            # No sum is of use with one reply.
+            if waiting and len(replies.keys() & voters) >= max(
+                share * len(voters), min(2, len(voters))
+            ):
                 # A device that is always slow would otherwise never be heard.
                 usual = max(max(self._reply_seconds[node]) for node in waiting)
                 patience = min(patience, max(2 * elapsed, 1.5 * usual) + GRACE_SECONDS)
@@ -124,14 +139,19 @@ class Requests:
         dropped, self._dropped = self._dropped, []
         return dropped
 
-    def _post(self, requests: Mapping[int, Request[Any]]) -> None:
-        """A request that goes to many nodes is encoded once."""
-        calls = {
-            key: Call(run=self._run, settings=self._settings_json, kind=type(r).__name__, request=r)
-            for key, r in {id(request): request for request in requests.values()}.items()
-        }
-        encoded = {key: call.to_bytes() for key, call in calls.items()}
-        self.transport.post({node: encoded[id(request)] for node, request in requests.items()})
+    def _post(self, requests: Mapping[int, Request[Any]], reply_bytes: int = 0) -> None:
+        """A request is encoded once for all nodes that have kept the same of its arrays."""
+        distinct = {id(request): request for request in requests.values()}
+        names = {key: self._kept.names(request.lasting()) for key, request in distinct.items()}
+        calls, encoded = {}, {}
+        for node, request in requests.items():
+            key, kind = id(request), type(request).__name__
+            held = self._kept.exchange(node, names[key].values())
+            if (key, held) not in encoded:
+                call = Call(run=self._run, settings=self._settings_json, kind=kind, request=request)
+                encoded[key, held] = call.to_bytes(names[key], held)
+            calls[node] = encoded[key, held]
+        self.transport.post(calls, reply_bytes)
 
     def _fail(self, name: str, reason: str) -> None:
         if self.roster.hosting.dependable:
@@ -144,20 +164,28 @@ class Requests:
             self._last_roll_call = time.monotonic()
             self.roster.keep_only(self.online)
 
-    def _listen(self) -> list[Arrival]:
+    def _listen(self) -> Iterator[Arrival]:
         """Take in what has arrived. Any answer may bring news of its node."""
         self._call_roll()
-        arrivals = self.transport.collect(self.online)
-        for arrival in arrivals:
+        for arrival in self.transport.collect(self.online):
             node, failure = arrival.node, arrival.answer.failure
             self.roster.take_news(node, arrival.answer)
+            if node in self.roster.declarations:
+                self.traffic.measure(
+                    self.roster.name_of(node), arrival.bytes_up, arrival.bytes_down
+                )
+            if arrival.answer.reply is None:
+                self._kept.forget(node)
             if node in self._greeted:
                 self._greeted.remove(node)
                 if failure:
                     self.roster.turn_away(node, failure.reason[:4000])
             elif not failure:
                 self._reply_seconds[node].append(arrival.seconds)
-        return arrivals
+            yield arrival
+
+    def _listen_idly(self) -> None:
+        deque(self._listen(), maxlen=0)
 
 
 def _reply(answer: Answer) -> Any:

@@ -20,7 +20,7 @@ class Roster:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.declarations: dict[int, Declaration] = {}
-        self.reading: set[int] = set()  # nodes that answer, but cannot declare anything yet
+        self.preparing: set[int] = set()  # nodes that answer, but are still extracting features
         self.complaints: dict[int, str] = {}
         self.retry_at: dict[int, float] = {}
         self._spec: ModelSpec | None = None
@@ -40,23 +40,23 @@ class Roster:
             self._admit(node, declaration)
 
     def keep_only(self, online: set[int]) -> None:
-        self.reading &= online
+        self.preparing &= online
         for node in self.declarations.keys() - online:
             log.warning("%s went offline.", self.declarations.pop(node).name)
 
     def take_news(self, node: int, answer: Answer) -> None:
         """Note what an answer says of its node."""
-        known = self.declarations.get(node)
-        if answer.failure:
-            if answer.failure.fatal and all(other.shares for other in self.declarations.values()):
-                kinds = {kind.__name__: kind for kind in FedweaveError.__subclasses__()}
-                raise kinds.get(answer.failure.fatal, RunError)(answer.failure.reason)
-        elif answer.declaration:
+        known, failure = self.declarations.get(node), answer.failure
+        if failure and failure.fatal and all(own.shares for own in self.declarations.values()):
+            kinds = {kind.__name__: kind for kind in FedweaveError.__subclasses__()}
+            raise kinds.get(failure.fatal, RunError)(failure.reason)
+        if answer.declaration:
             self._admit(node, answer.declaration)
-        elif known and (answer.reply is None or answer.revision not in ("", known.revision)):
-            self.declarations[node] = known.model_copy(update={"revision": ""})  # greet it again
-        elif answer.reply is None:
-            self.reading.add(node)
+        elif not failure and not answer.lacks_arrays:
+            if answer.reply is None:
+                self.preparing.add(node)
+            if known and (answer.reply is None or answer.revision not in ("", known.revision)):
+                self.declarations[node] = known.model_copy(update={"revision": ""})  # greet it anew
 
     def turn_away(self, node: int, reason: str, name: str = "") -> None:
         name = name or self.name_of(node)
@@ -65,22 +65,21 @@ class Roster:
         self.complaints[node] = f"{name}: {reason}"
         self.retry_at[node] = time.monotonic() + RETRY_SECONDS
         self.declarations.pop(node, None)
-        self.reading.discard(node)
+        self.preparing.discard(node)
 
     def _admit(self, node: int, declaration: Declaration) -> None:
         others = [known for other, known in self.declarations.items() if other != node]
-        if reason := objection(declaration, others, self._spec, self.settings):
+        if reason := objection(declaration, others, self._spec):
             if declaration.shares and all(known.shares for known in others):
                 raise RunError(f"The simulation cannot run, because {reason}.")
             self.turn_away(node, reason, declaration.name)
             return
         previous, self.declarations[node] = self.declarations.get(node), declaration
         self.complaints.pop(node, None)
-        self.reading.discard(node)
+        self.preparing.discard(node)
         if declaration.shares or (previous and previous.revision == declaration.revision):
             return
-        state = "is ready" if declaration.revision else "is extracting features"
-        log.info("%s %s (%s).", declaration.name, state, ", ".join(declaration.sensors))
+        log.info("%s is ready (%s).", declaration.name, ", ".join(declaration.sensors))
         if self._spec and (unknown := left_out(declaration, self._spec)):
             log.warning(
                 "%s has %s, which the run began without. Start a new run to include them.",

@@ -1,4 +1,4 @@
-"""The base of Grids that have their replies as soon as the messages are pushed."""
+"""The base of Grids that work out a reply when it is asked for, and never make anyone wait."""
 
 import itertools
 from abc import abstractmethod
@@ -14,7 +14,7 @@ class SynchronousGrid(Grid):
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
-        self._replies: dict[str, Message] = {}
+        self._pushed: dict[str, Message] = {}
 
     @abstractmethod
     def deliver(self, messages: Sequence[Message]) -> list[Message]:
@@ -29,12 +29,11 @@ class SynchronousGrid(Grid):
         messages = list(messages)
         for message in messages:  # Flower's own Grids set the id in this way too
             message.metadata.__dict__["_message_id"] = str(next(self._numbers))
-        for reply in self.deliver(messages):
-            self._replies[reply.metadata.reply_to_message_id] = reply
+            self._pushed[message.metadata.message_id] = message
         return [message.metadata.message_id for message in messages]
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        return [self._replies.pop(key) for key in message_ids if key in self._replies]
+        return self.deliver([self._pushed.pop(key) for key in message_ids if key in self._pushed])
 
     def create_message(
         self,

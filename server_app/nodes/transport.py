@@ -1,7 +1,7 @@
 """Calls to nodes and their answers, over a Flower Grid. Nothing here waits."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from flwr.app import Message, MessageType
@@ -12,6 +12,7 @@ from fedweave_core.protocol.envelope import packet_bytes, packet_record
 from fedweave_core.protocol.messages.base import Answer, Failure
 
 CLOCK_SLACK = 5.0  # seconds by which the SuperLink may report an expiry late
+PULLED_BYTES = 128 << 20  # of answers, at most, are in memory at a time
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Arrival:
     node: int
     answer: Answer
     seconds: float
+    bytes_down: int
+    bytes_up: int = 0
 
 
 class Transport:
@@ -29,16 +32,18 @@ class Transport:
     def __init__(self, grid: Grid, lifetime: float) -> None:
         self.grid, self.lifetime = grid, lifetime
         self.bytes_sent = self.bytes_received = 0
-        self._pending: dict[str, tuple[int, float]] = {}
+        self._pending: dict[str, tuple[int, float, int]] = {}  # node, time and size
+        self._answer_bytes = 0
 
     @property
     def busy(self) -> set[int]:
-        return {node for node, _ in self._pending.values()}
+        return {node for node, _, _ in self._pending.values()}
 
-    def post(self, calls: Mapping[int, bytes]) -> None:
+    def post(self, calls: Mapping[int, bytes], answer_bytes: int = 0) -> None:
         """Send the encoded calls. They expire after `lifetime` seconds."""
         if not calls:
             return
+        self._answer_bytes = max(answer_bytes, self._answer_bytes if self._pending else 0)
         messages = [
             Message(packet_record(call), node, MessageType.TRAIN, ttl=self.lifetime)
             for node, call in calls.items()
@@ -47,32 +52,33 @@ class Transport:
         sent = time.monotonic()
         for node, message_id in zip(calls, self.grid.push_messages(messages), strict=False):
             if message_id:
-                self._pending[message_id] = node, sent
+                self._pending[message_id] = node, sent, len(calls[node])
 
-    def collect(self, online: set[int]) -> list[Arrival]:
+    def collect(self, online: set[int]) -> Iterator[Arrival]:
         """The calls that have ended: answered, failed, expired, or left by their node."""
-        arrivals = []
-        for message in self.grid.pull_messages(list(self._pending)) if self._pending else []:
-            if call := self._pending.pop(message.metadata.reply_to_message_id, None):
-                node, sent = call
-                arrivals.append(Arrival(node, self._open(message), time.monotonic() - sent))
-        for message_id, (node, sent) in list(self._pending.items()):
+        pending, at_once = list(self._pending), max(1, PULLED_BYTES // (self._answer_bytes + 1))
+        for first in range(0, len(pending), at_once):
+            for message in self.grid.pull_messages(pending[first : first + at_once]):
+                if call := self._pending.pop(message.metadata.reply_to_message_id, None):
+                    (node, sent, size), (answer, length) = call, _open(message)
+                    self.bytes_received += length
+                    yield Arrival(node, answer, time.monotonic() - sent, size, length)
+        for message_id, (node, sent, size) in list(self._pending.items()):
             seconds = time.monotonic() - sent
             if node not in online or seconds > self.lifetime + CLOCK_SLACK:
                 del self._pending[message_id]
                 reason = "its message expired" if node in online else "it went offline"
-                arrivals.append(Arrival(node, _failed(reason), seconds))
-        return arrivals
+                yield Arrival(node, _failed(reason), seconds, size)
 
-    def _open(self, message: Message) -> Answer:
-        if message.has_error():
-            return _failed((message.error.reason or "its ClientApp failed").strip()[-2000:])
-        try:
-            data = packet_bytes(message.content)
-            self.bytes_received += len(data)
-            return Answer.from_bytes(data)
-        except ValueError as error:
-            return _failed(explained(error))
+
+def _open(message: Message) -> tuple[Answer, int]:
+    if message.has_error():
+        return _failed((message.error.reason or "its ClientApp failed").strip()[-2000:]), 0
+    try:
+        data = packet_bytes(message.content)
+        return Answer.from_bytes(data), len(data)
+    except ValueError as error:
+        return _failed(explained(error)), 0
 
 
 def explained(error: ValueError) -> str:

@@ -12,6 +12,7 @@ from fedweave_core.stored.run_layout import SETTINGS, SUMMARY
 from server_app.report.charts import heatmap, line_chart
 from server_app.report.files import curve, read_metrics, read_versioned
 from server_app.report.page import write_page
+from server_app.summary import caveats
 
 MAX_ROWS = 20  # of a table; summary.json has them all
 MAX_MAPPED_DEVICES = 40
@@ -95,7 +96,7 @@ def _lead(summary: Summary, metrics: Metrics) -> str:
     )
     if privacy := summary["privacy"]:
         lead += f" Privacy spent: epsilon {privacy['epsilon']:.3g}, delta {privacy['delta']:g}."
-    return lead
+    return " ".join([lead, *caveats(summary)])
 
 
 def _tiles(summary: Summary, metrics: Metrics) -> list[tuple[str, str]]:
@@ -140,7 +141,7 @@ def _confusion(summary: Summary) -> Section | None:
         summary.get("classes", []),
     )
     if not counts:
-        note = "Real devices report scores only, since their counts would reveal their labels."
+        note = "None was summed, since it would have shown a single device's labels."
         return {"title": title, "note": note} if summary and not summary["simulated"] else None
     if len(classes) > MAX_MAPPED_CLASSES:
         return {"title": title, "note": "Too many classes to draw. summary.json has the counts."}

@@ -1,82 +1,116 @@
-"""From the fleet's statistics to the start: before round 1, and when nodes join later."""
+"""From the fleet's sums to the start: before round 1, and when devices join later."""
 
+from fedweave_core.errors import FedweaveError, RunError
 from fedweave_core.progress import log
-from fedweave_core.protocol.moments import Order, Parts
-from fedweave_core.protocol.secure_sum import MIN_PARTICIPANTS
+from fedweave_core.protocol.moments import Plan
+from fedweave_core.protocol.planning import plan_covariances, plan_means
 from fedweave_core.protocol.start import Start
-from models.linear_start import Scaling, assemble_start
+from models.linear_start import Scaling, Solution, assemble_start, solution_in
+from models.start_selection import choose_solution
 from server_app.checkpoints import Checkpoints
-from server_app.nodes.fleet import Fleet
 from server_app.privacy import Budget, private_start
-from server_app.start.scaling import agreed_scaling
-from server_app.start.statistics import Statistics, extend_statistics
-from server_app.start.trials import choose_solution
+from server_app.start.census import CensusResult, choose_classes, take_census
+from server_app.start.solve import solved_by_owners
+from server_app.start.statistics import Statistics, sum_statistics
+from server_app.start.trial import fleet_judge
+from server_app.sums.coverage import Holdings
+from server_app.sums.summation import Summation
 
 
 class StartBuilder:
-    """Sums each node at most once in a run, restarts included."""
+    """Each device's statistics are in the totals at most once, restarts included."""
 
-    def __init__(self, fleet: Fleet, checkpoints: Checkpoints, stored: Statistics | None) -> None:
-        self.fleet, self.checkpoints, self.statistics = fleet, checkpoints, stored
-        self.closed_form = fleet.settings.start == "closed-form"
-        self.private = bool(fleet.settings.privacy_epsilon)
+    def __init__(self, summation: Summation, checkpoints: Checkpoints) -> None:
+        self.summation, self.fleet, self.checkpoints = summation, summation.fleet, checkpoints
+        self.closed_form = self.fleet.settings.start == "closed-form"
+        self.private = bool(self.fleet.settings.privacy_epsilon)
         self._tried: set[str] = set()
 
-    def first(self, budget: Budget | None) -> Start:
-        spec = self.fleet.spec
-        statistics = self.statistics or Statistics(spec)
-        if not statistics.sums:
-            self._sum(statistics)
-        parts = statistics.parts
-        self.statistics = None if self.fleet.hosting.dependable else statistics
-        if self.fleet.policy.hides_statistics:
-            self._explain(parts)
+    def first_statistics(self) -> Statistics:
+        """Find the classes, which completes the fleet's `spec`, and take the first sums."""
+        fleet, holdings = self.fleet, Holdings(self.fleet, "train")
+        census = take_census(
+            self.summation, holdings, fleet.spec.modalities, measure=not self.private
+        )
+        classes, left_out = choose_classes(census, fleet.settings)
+        fleet.spec = fleet.spec.model_copy(update={"classes": classes})
+        statistics = Statistics(fleet.spec, census.scaling, left_out)
+        if self.private or self.closed_form:
+            plan = self._plan(census, holdings, census.scaling)
+            if plan.parts and not self._extend(statistics, holdings, plan, census.scaling):
+                raise RunError(
+                    "The devices' statistics could not be summed; the warnings above say why. "
+                    "Resume the run once they all answer, or start a new one."
+                )
+        return statistics
+
+    def first_start(self, statistics: Statistics, budget: Budget | None) -> Start:
+        spec, scaling = self.fleet.spec, statistics.scaling
         if budget:
+            parts = [part for batch in statistics.batches for part in batch]
             return private_start(parts, spec, budget, closed_form=self.closed_form)
-        solution = choose_solution(parts, self.fleet) if self.closed_form else None
-        return assemble_start(spec, agreed_scaling(parts, spec), solution)
+        if not self.closed_form:
+            return assemble_start(spec, scaling)
+        unsummed = [name for name in spec.modalities if name not in statistics.modalities]
+        start = self._chosen(
+            statistics, scaling, solved_by_owners(self.fleet, unsummed, scaling.mean)
+        )
+        for name, covered in zip(spec.modalities, start.covered, strict=True):
+            if not covered:
+                log.warning("Too few samples have '%s' for it to be in the start.", name)
+        return start
 
-    def renewed(self, start: Start) -> Start | None:
-        """A start that includes the late joiners, once there are enough to hide each other.
+    def sum_newcomers(self, statistics: Statistics, start: Start) -> None:
+        """Add the devices that joined late, once there are enough to hide each other."""
+        fleet, scaling = self.fleet, _scaling_of(start)
+        if not self.closed_form or self.private or fleet.hosting.dependable:
+            return
+        newcomers = {fleet.names[device] for device in fleet.available} - statistics.summed
+        if newcomers <= self._tried:
+            return
+        self._tried, holdings = newcomers, Holdings(fleet, "train", newcomers)
+        # What one owner has solved stays as it is: a total of the newcomers alone would replace it.
+        names = [name for name in fleet.spec.modalities if name in statistics.modalities]
+        if any(holdings.can_be_summed(holdings.having([name]).rows) for name in names):
+            try:
+                census = take_census(self.summation, holdings, names, measure=False)
+            except FedweaveError as error:
+                log.warning("The start goes without %s. %s", ", ".join(sorted(newcomers)), error)
+                return
+            self._extend(statistics, holdings, self._plan(census, holdings, scaling), scaling)
 
-        The scaling stays, because the network has been trained on it.
-        """
-        if self.statistics is None or not self.closed_form or self.private:
-            return None
-        newcomers = self._ready() - self.statistics.summed
-        needed = MIN_PARTICIPANTS if self.fleet.policy.hides_statistics else 1
-        if len(newcomers) < needed or newcomers <= self._tried or not self._sum(self.statistics):
-            return None
-        solution = choose_solution(self.statistics.parts, self.fleet)
-        scaling = Scaling(start.mean, start.factor, start.scaled)
-        return assemble_start(self.fleet.spec, scaling, solution)
+    def renewed(self, statistics: Statistics, start: Start) -> Start:
+        """The start from all totals. The scaling stays, as the network was trained on it."""
+        own = set(self.fleet.spec.modalities) - statistics.modalities
+        return self._chosen(
+            statistics, _scaling_of(start), solution_in(start, self.fleet.spec, own)
+        )
 
-    def _ready(self) -> set[str]:
-        return {node.name for node in self.fleet.requests.ready.values()}
+    def _plan(self, census: CensusResult, holdings: Holdings, scaling: Scaling) -> Plan:
+        spec = self.fleet.spec
+        if self.private:
+            return plan_means(spec, census.shared)
+        measured = [name for name in census.shared if scaling.scaled[spec.modalities.index(name)]]
+        joint = census.joint if measured == census.shared else []
+        classes = census.summable(spec.classes, self.fleet.policy)
+        return plan_covariances(spec, measured, joint, holdings.by_set, classes)
 
-    def _sum(self, statistics: Statistics) -> bool:
-        self._tried = self._ready()
-        order: Order = "covariances" if self.closed_form else "variances"
-        extended = extend_statistics(statistics, self.fleet, "means" if self.private else order)
+    def _extend(
+        self, statistics: Statistics, holdings: Holdings, plan: Plan, scaling: Scaling
+    ) -> bool:
+        if not (summed := sum_statistics(self.summation, holdings, plan, scaling)):
+            return False
+        statistics.sums.append(summed[:2])
+        statistics.summed |= summed[2]
         if not self.fleet.hosting.dependable:
             self.checkpoints.save_statistics(statistics)
-        return extended
+        return True
 
-    def _explain(self, parts: Parts) -> None:
-        spec = self.fleet.spec
-        for name in spec.modalities:
-            summed = {c for part, _ in parts if name in part.modalities for c in part.classes}
-            left = [label for c, label in enumerate(spec.classes) if c not in summed]
-            if not any(name in part.modalities for part, _ in parts):
-                log.info(
-                    "No statistics of '%s' are sent, because a sum would rest on fewer than three "
-                    "nodes. It trains from a random start, normalised without data.",
-                    name,
-                )
-            elif self.closed_form and left:
-                log.info(
-                    "The start for '%s' leaves out the classes %s, whose sums would rest on fewer "
-                    "than three nodes. They are learned in the rounds.",
-                    name,
-                    ", ".join(left),
-                )
+    def _chosen(self, statistics: Statistics, scaling: Scaling, given: Solution) -> Start:
+        spec, judge = self.fleet.spec, fleet_judge(self.summation, scaling)
+        solution = choose_solution(statistics.batches, spec, scaling.mean, judge, given)
+        return assemble_start(spec, scaling, solution)
+
+
+def _scaling_of(start: Start) -> Scaling:
+    return Scaling(start.mean, start.factor, start.scaled)

@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from client_app.completion import client as completion_client
@@ -17,6 +18,8 @@ from fedweave_core.modality import Modality
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.samples import SampleTable
 from fedweave_core.settings import Settings
+from server_app.summary import describe
+from tests.toy import RealFleet, round_of
 
 MODALITIES = {"photo": Modality(kind="vector"), "note": Modality(kind="vector")}
 SIMULATED = NodeConfig()
@@ -207,3 +210,39 @@ def test_masking_imports_nothing_heavy():
         "sys.exit(', '.join({'torch', 'grpc', 'diffusers'} & set(sys.modules)) or None)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def fleet_with_a_device_that_has_no_photos(folder, address):
+    fleet = RealFleet(folder, {"a": {}, "b": {}, "blind": {}})
+    rng = np.random.default_rng(0)
+    for context in fleet.contexts.values():
+        config = context.node_config
+        config.update({"completion-service": address, "allow-embedding-upload": True})
+        table = pd.DataFrame({"label": ["x", "y"] * 30})
+        for name, width in [("note", 2), ("photo", 3)][: 1 if config["name"] == "blind" else 2]:
+            values = rng.normal(size=(60, width)) + 3 * (np.arange(60) % 2)[:, None]
+            table[name] = [" ".join(map(str, row)) for row in values]
+        table.to_csv(config["data"], index=False)
+    completion = {"method": "linear", "image": "photo", "text": "note"}
+    return fleet, fleet.run(modalities=dict.fromkeys(MODALITIES, "vector"), completion=completion)
+
+
+def test_a_real_device_with_no_images_trains_on_completed_ones(service, tmp_path, impatient):
+    fleet, summary = fleet_with_a_device_that_has_no_photos(tmp_path, service.address)
+    blind = summary["devices"][-1]
+    assert set(blind["modalities"]) == {"note", "photo"}
+    assert summary["completion"] == {
+        "missing": blind["samples"],
+        "completed": blind["samples"],
+        "failures": {},
+    }
+    teams = next(request.teams for _, request, _ in fleet.traffic if round_of(request))
+    assert all("blind" in team.shares for team in teams)
+
+
+def test_a_dead_service_shows_in_the_summary(service, tmp_path, impatient):
+    service.running.close()
+    _, summary = fleet_with_a_device_that_has_no_photos(tmp_path, service.address)
+    assert summary["completion"]["completed"] == 0 < summary["completion"]["missing"]
+    assert list(summary["completion"]["failures"]) == ["blind"]
+    assert f"blind: The service at {service.address} failed" in describe(summary)

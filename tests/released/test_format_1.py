@@ -69,11 +69,11 @@ def test_a_finished_run_is_reported_and_not_trained_again(home):
 
 
 def test_a_run_in_mid_run_resumes(home):
-    before = metrics(home / "mid-run")
-    summary = fedweave.run(out=home / "mid-run", resume=True).summary
-    lines = metrics(home / "mid-run")
-    assert lines[:2] == before and [line["round"] for line in lines] == [1, 2, 3, 4, 5, 6]
-    assert summary["macro_f1"] == pytest.approx(EXPECTED["mid-run"]["macro_f1"])
+    before, run = metrics(home / "mid-run"), home / "mid-run"
+    as_stored = fedweave.run(out=run, resume=True, rounds=3).summary
+    assert as_stored["macro_f1"] == pytest.approx(EXPECTED["mid-run"]["macro_f1"])
+    assert fedweave.run(out=run, resume=True, rounds=30).summary["macro_f1"] > 0.8
+    assert metrics(run)[:2] == before and [m["round"] for m in metrics(run)] == [*range(1, 31)]
 
 
 def test_a_fleets_run_resumes_without_summing_anyone_again(home, impatient):
@@ -90,6 +90,20 @@ def test_a_fleets_run_resumes_without_summing_anyone_again(home, impatient):
     assert SumStatistics not in fleet.kinds()
     np.testing.assert_equal(read_stored(statistics).arrays, before)
     assert fedweave.load(home / "a/model").classes == summary["classes"]
+
+
+def test_a_fleets_statistics_alone_give_its_start(home, impatient):
+    job = plan_run(home / "fleet")
+    for path in job.out.glob("checkpoints/round-*"):
+        before = read_stored(path).under("model/foundation")
+        path.unlink()
+    fleet = RealFleet(
+        home, {name: {"rows": 45, "modalities": ["wrist", "chest"]} for name in "abc"}
+    )
+    assert fleet.conduct(job.settings, job.out, resume=True)["macro_f1"] > 0.9
+    assert SumStatistics not in fleet.kinds()
+    start = fedweave.load(job.out).stored.start
+    np.testing.assert_allclose([start.mean, start.factor], [before["mean"], before["factor"]], 1e-5)
 
 
 def test_a_fleet_folder_keeps_its_devices_and_takes_more(home):

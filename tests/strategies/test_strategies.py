@@ -13,10 +13,9 @@ from fedweave_core.modality_sets import edit_distance, nearest_model
 from strategies import MSA, FedMAC
 from strategies.autofed import most_alike
 from strategies.fedcor import choose_clients
-from strategies.fedmac import Rule, advance, round_step
+from strategies.fedmac import Rule, advance
 from strategies.msa import msa_weights, split_models
-
-EVERYTHING = slice(0, None)
+from strategies.totals import Total, mean_step
 
 
 def record(*values):
@@ -43,12 +42,15 @@ def one_round(strategy, grid, arrays, number=1):
 
 def test_agreement_damps_only_the_coordinates_that_clients_disagree_on():
     updates = [np.array([2.0, 4.0, 2.0]), np.array([4.0, 0.0, 0.5])]
+    totals = [Total(slice(0, 3), update, None, {}) for update in updates]
     # Changes (1, 3), (3, -1), (1, -0.5): agreements 1, 1/2 and 1/3, the last raised to the floor.
-    step = round_step(np.ones(3), updates, [(EVERYTHING, np.ones(2))], floor=0.4)
-    assert step == pytest.approx([2.0, 0.5, 0.1])
-    assert round_step(np.ones(3), updates, [(EVERYTHING, np.ones(2))], 1) == pytest.approx(
-        [2, 1, 0.25]
-    )
+    assert mean_step(np.ones(3), totals, [1, 1], floor=0.4) == pytest.approx([2.0, 0.5, 0.1])
+    assert mean_step(np.ones(3), totals, [1, 1], floor=1) == pytest.approx([2, 1, 0.25])
+
+
+def test_within_a_total_the_variance_tells_the_agreement():
+    total = Total(slice(0, 2), np.array([3.0, 3.0]), np.array([0, 8 * np.pi]), {})
+    assert mean_step(np.zeros(2), [total], [1], floor=0) == pytest.approx([3, 3 * 3 / 5])
 
 
 def test_history_adds_the_mean_of_the_last_rounds():

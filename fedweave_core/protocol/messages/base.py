@@ -1,11 +1,15 @@
 """What all requests and replies share, and the frames that they travel in."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from pydantic import Field
 
 from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.protocol.policy import Policy
-from fedweave_core.protocol.record import Record
+from fedweave_core.protocol.record import Record, checked_array
+from fedweave_core.protocol.secure_sum.terms import Addend, Terms
 
 R = TypeVar("R", bound=Record)
 
@@ -23,12 +27,48 @@ class Request(Record, Generic[R]):
         """The checked reply. Raises ValueError, with the reason, for one that must be dropped."""
         raise NotImplementedError
 
+    def lasting(self) -> Iterable[np.ndarray]:
+        """The arrays that a node should keep, so that they are not sent again."""
+        return ()
+
 
 class DataRequest(Request[R], Generic[R]):
     """A request that a node answers from its samples."""
 
     spec: ModelSpec
-    policy: Policy
+    panel: float  # the share of its validation samples that a device uses
+
+
+class Contribution(Record):
+    """A node's addends, by slot."""
+
+    addends: dict[str, Addend]
+    # Devices that could not train, and why. They are in none of the sums of training.
+    dropped: dict[str, str] = Field(default_factory=dict)
+
+
+C = TypeVar("C", bound=Contribution)
+
+
+class SumRequest(DataRequest[C], Generic[C]):
+    """A request for vectors, of which the server gets only the totals."""
+
+    terms: Terms = Terms()
+
+    def check_addends(self, contribution: C) -> C:
+        for name, addend in contribution.addends.items():
+            if not (circle := self.terms.circles.get(name)):
+                raise ValueError("it adds to a sum that was not asked for")
+            checked_array(addend.entries, "numbers", (circle.slot.size,), dtype=circle.slot.dtype)
+            if circle.masked or addend.sealed is not None:
+                shape = (circle.degree if circle.masked else -1, circle.sealed_bytes)
+                checked_array(addend.sealed, "key shares", shape, dtype="uint8")
+        return contribution
+
+    def check_total(self, name: str, total: np.ndarray) -> None:
+        """Raises ValueError for a total that honest devices cannot have made."""
+        if (total < 0).any():
+            raise ValueError("it is below zero")
 
 
 class Call(Record):
@@ -55,5 +95,6 @@ class Answer(Record):
 
     reply: Any = None  # None while the node prepares its features, and after a failure
     failure: Failure | None = None
-    revision: str = ""  # of the node's data; empty while it prepares
+    lacks_arrays: bool = False  # that it was expected to have kept
+    revision: str = ""  # of the node's data
     declaration: Declaration | None = None  # when asked, and when it has changed

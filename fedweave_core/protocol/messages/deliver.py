@@ -18,6 +18,8 @@ class Deliver(Request[Delivered]):
     """A device takes the model even if it cannot read its own data."""
 
     model: NdArray  # the bytes of the model file
+    # The SHA-256 of this run's first model. If the device has that, it keeps no copy of it.
+    replaces: str = ""
 
     def read(self, reply: Any) -> Delivered:
         return Delivered.model_validate(reply)

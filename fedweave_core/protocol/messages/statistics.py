@@ -1,47 +1,36 @@
-"""Ask for the sums of a node's training features."""
+"""Sum the training features by class, and their products: all that the start is solved from."""
 
 from typing import Any
 
 import numpy as np
 
-from fedweave_core.protocol.messages.base import DataRequest
+from fedweave_core.protocol.messages.base import Contribution, SumRequest
 from fedweave_core.protocol.moments import Plan
-from fedweave_core.protocol.packet import Packet
-from fedweave_core.protocol.record import NdArray, Record, checked_array
-
-_LARGEST = float(np.finfo(float).max)
-
-
-class SumStep(Record):
-    """One step of the secure sum, in either direction."""
-
-    header: dict[str, Any]
-    arrays: dict[str, NdArray]
-
-    @property
-    def packet(self) -> Packet:
-        return Packet(self.header, self.arrays)
+from fedweave_core.protocol.policy import CLIP_DEVIATIONS, VEIL_RANGE
+from fedweave_core.protocol.record import NdArray
+from fedweave_core.protocol.secure_sum.ring import Slot
 
 
-class Summed(Record):
-    """The node's step of the secure sum, or else its plain sums."""
-
-    step: SumStep | None = None
-    sums: NdArray | None = None
-
-
-class SumStatistics(DataRequest[Summed]):
-    """With a `step`, the sums go through the secure sum."""
+class SumStatistics(SumRequest[Contribution]):
+    """A slot for each part of the plan. Features are standardised and clipped first."""
 
     plan: Plan
-    planned_for: str  # the revision of the node's data
-    step: SumStep | None = None
+    mean: NdArray
+    factor: NdArray
+    veils: list[str]  # for each part; "" for none
 
-    def read(self, reply: Any) -> Summed:
-        summed = Summed.model_validate(reply)
-        if not self.step:
-            shape = (self.plan.length,)
-            checked_array(summed.sums, "statistics", shape, within=(-_LARGEST, _LARGEST))
-        elif not summed.step:
-            raise ValueError("it left the secure sum")
-        return summed
+    def slot(self, index: int, samples: int) -> Slot:
+        """The discriminant subtracts the class means' products, which magnifies their errors."""
+        part, bound = self.plan.parts[index], samples * CLIP_DEVIATIONS**2 * VEIL_RANGE * 1.001
+        precise = sum(part.sizes[:2])
+        return Slot(name=str(index), length=part.length, bound=bound, bits=32, precise=precise)
+
+    def read(self, reply: Any) -> Contribution:
+        return self.check_addends(Contribution.model_validate(reply))
+
+    def check_total(self, name: str, total: np.ndarray) -> None:
+        counts = total[: self.plan.parts[int(name)].sizes[0]]
+        super().check_total(name, counts)
+        slack = self.terms.circles[name].slot.step * len(self.terms.circles[name].nodes)
+        if abs(total).max() > (counts + slack).sum() * CLIP_DEVIATIONS**2 * 1.001:
+            raise ValueError("its samples cannot add up to so much")

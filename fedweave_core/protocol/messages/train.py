@@ -1,45 +1,85 @@
-"""One round: validate the round's models, and train on some of a node's devices."""
+"""One round: validate the round's models, and train. The server gets weighted sums of changes."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from fedweave_core.protocol.messages.base import DataRequest
-from fedweave_core.protocol.record import NdArray, Record, checked_array
-from fedweave_core.protocol.scores import check_scores
+import numpy as np
+
+from fedweave_core.protocol.messages.base import Contribution, SumRequest
+from fedweave_core.protocol.record import NdArray, Record
+from fedweave_core.protocol.secure_sum.ring import Slot
 from fedweave_core.protocol.start import Start
 
-
-class Trained(Record):
-    """A row for each device that could train."""
-
-    round: int
-    devices: list[str]
-    samples: list[float]
-    losses: NdArray
-    weights: NdArray | None = None
-    validation: NdArray | None = None
+LOSS = Slot(name="loss", length=2, bound=2.0**48)  # samples, and their summed loss
+MAX_LOSS = 1e6
+HITS = "hits"  # for each validated model: samples, correct predictions, and samples * own macro-F1
+TALLIES = "tallies"  # for each, a tally by class
+MAX_SQUARE = 1.0  # of one weight's change
 
 
-class Train(DataRequest[Trained]):
-    """With `probe`, devices only report their training loss."""
+class Team(Record):
+    """Devices whose changes to one section of the weights are added up."""
+
+    name: str
+    section: tuple[int, int]
+    shares: dict[str, float]  # of each device; they add up to one
+
+    @property
+    def where(self) -> slice:
+        return slice(*self.section)
+
+    @property
+    def squares(self) -> Slot:
+        """The squared changes, which tell how far the devices agree."""
+        length = self.section[1] - self.section[0]
+        return Slot(name=f"{self.name}/squares", length=length, bound=2 * MAX_SQUARE, bits=32)
+
+
+class Train(SumRequest[Contribution]):
+    """A device cuts its change to the length `limit` before it adds it to anything."""
 
     round: int
     start: Start
     models: dict[str, NdArray]  # flat weights by modality set
+    best: dict[str, NdArray]  # if not empty, validated on the same samples
     jobs: dict[str, str]  # each device that trains, and the model that it begins with
+    teams: list[Team]
+    frozen: list[str]  # modalities whose own weights stay as they are
+    limit: float
     config: dict[str, float]  # from the strategy
-    validation: bool = False
-    probe: bool = False
 
-    def read(self, reply: Any) -> Trained:
-        trained = Trained.model_validate(reply)
-        if trained.round != self.round:
-            raise ValueError("it answers another round")
-        if self.validation:
-            check_scores(trained.validation, 1, len(self.spec.classes), self.policy)
-        if (count := len(trained.devices)) != len(trained.samples):
-            raise ValueError("its sample counts do not match its devices")
-        checked_array(trained.losses, "losses", (count,))
-        if count and not self.probe:
-            shape = (count, len(next(iter(self.models.values()))))
-            checked_array(trained.weights, "weights", shape, dtype="float32")
-        return trained
+    @property
+    def validated(self) -> list[dict[str, np.ndarray]]:
+        return [self.models, self.best] if self.best else [self.models]
+
+    def changes(self, team: Team) -> Slot:
+        return Slot(name=team.name, length=team.squares.length, bound=self.limit * 1.001, bits=32)
+
+    def validation_slots(self) -> tuple[Slot, Slot]:
+        count, classes = len(self.validated), len(self.spec.classes)
+        return (
+            Slot(name=HITS, length=count * 3, bound=2.0**32),
+            Slot(name=TALLIES, length=count * 3 * classes, bound=2.0**32),
+        )
+
+    def lasting(self) -> Iterable[np.ndarray]:
+        return *dict(self.start).values(), *self.models.values(), *self.best.values()
+
+    def read(self, reply: Any) -> Contribution:
+        return self.check_addends(Contribution.model_validate(reply))
+
+    def check_total(self, name: str, total: np.ndarray) -> None:
+        if any(team.name == name for team in self.teams):
+            if np.linalg.norm(total) > self.limit * 1.001:
+                raise ValueError("it is longer than clipped updates can be")
+            return
+        super().check_total(name, total)
+        if name == HITS and (total.reshape(-1, 3) > total[::3, None] + 1e-3).any():
+            raise ValueError("it has more correct predictions than samples")
+        if name == TALLIES:
+            check_tallies(total.reshape(len(self.validated), 3, -1))
+
+
+def check_tallies(tallies: np.ndarray) -> None:
+    if (tallies[..., :1, :] > tallies[..., 1:, :] + 1e-3).any():
+        raise ValueError("it has more correct predictions than samples")

@@ -1,44 +1,75 @@
 """Try the candidates for the closed-form start on validation samples."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fedweave_core.protocol.declaration import MAX_SAMPLES
-from fedweave_core.protocol.messages.base import DataRequest
-from fedweave_core.protocol.record import NdArray, Record, checked_array
-from fedweave_core.protocol.scores import check_scores
+from fedweave_core.metrics import score
+from fedweave_core.protocol.messages.base import Contribution, SumRequest
+from fedweave_core.protocol.record import NdArray, Record
+from fedweave_core.protocol.secure_sum.ring import Slot
 
 TEMPERATURES = 2.0 ** np.arange(-6, 5.5, 0.5, dtype=np.float32)
 
 
-class Candidates(Record):
+@dataclass(frozen=True)
+class Verdict:
+    """How a contest's candidates did."""
+
+    samples: float  # their weight
+    errors: np.ndarray  # by candidate: 1 - macro-F1, or the mean Brier score at each temperature
+
+
+class Contest(Record):
     """Linear classifiers of the same columns, for the samples that have all their modalities."""
 
     modalities: list[str]
     columns: NdArray
     weights: NdArray  # columns by candidates by classes
     biases: NdArray  # candidates by classes
+    by_macro_f1: bool
+    lone: bool = (
+        False  # one device judges, so it sends nothing that depends on which class is which
+    )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of what is summed, besides the samples' weight: tallies, or errors."""
+        count, classes = self.biases.shape
+        if not self.by_macro_f1:
+            return count, len(TEMPERATURES)
+        return (count,) if self.lone else (count, 3, classes)
+
+    def verdict(self, total: np.ndarray) -> Verdict | None:
+        """None if no sample was tried."""
+        samples, sums = float(total[0]), total[1:].reshape(self.shape)
+        if not samples:
+            return None
+        if self.by_macro_f1 and not self.lone:
+            return Verdict(
+                samples, 1 - np.array([score(counts).macro_f1 for counts in sums], float)
+            )
+        return Verdict(samples, sums / samples)
 
 
-class Tried(Record):
-    """A row for each candidate, contest after contest."""
-
-    scores: NdArray
-    errors: NdArray  # the mean Brier score at each temperature
-    weights: NdArray  # per contest, of the samples behind those means
-
-
-class Trial(DataRequest[Tried]):
-    """Logits are (features - centre) @ weights + biases + prior."""
+class Trial(SumRequest[Contribution]):
+    """A slot for each contest. Logits are (features - centre) @ weights + biases + prior."""
 
     centre: NdArray
+    reach: NdArray  # of each feature around its centre
     prior: NdArray
-    contests: list[Candidates]
+    contests: list[Contest]
+    veils: list[str]  # for each contest; "" for none
 
-    def read(self, reply: Any) -> Tried:
-        tried, count = Tried.model_validate(reply), sum(len(c.biases) for c in self.contests)
-        check_scores(tried.scores, count, len(self.prior), self.policy)
-        checked_array(tried.errors, "errors", (count, len(TEMPERATURES)), within=(0, 2.001))
-        checked_array(tried.weights, "weights", (len(self.contests),), within=(0, MAX_SAMPLES))
-        return tried
+    def slot(self, index: int) -> Slot:
+        length = 1 + int(np.prod(self.contests[index].shape))
+        return Slot(name=str(index), length=length, bound=2.0**36)
+
+    def read(self, reply: Any) -> Contribution:
+        return self.check_addends(Contribution.model_validate(reply))
+
+    def check_total(self, name: str, total: np.ndarray) -> None:
+        super().check_total(name, total)
+        if total[1:].max() > 2.001 * total[0]:
+            raise ValueError("its samples cannot make such errors")

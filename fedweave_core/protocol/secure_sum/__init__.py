@@ -1,11 +1,5 @@
-"""A sum of nodes' vectors that shows the server no single vector.
+"""Sums of nodes' vectors that show the server no single vector, in two round trips.
 
-The semi-honest protocol of Bonawitz et al., "Practical Secure Aggregation for Privacy-Preserving
-Machine Learning" (CCS 2017, figure 4 without its signatures), over any transport.
+The double masking of Bonawitz et al. (CCS 2017) on the sparse graphs of Bell et al. (CCS 2020),
+for a server that follows the protocol. `docs/privacy.md` says where this differs from them.
 """
-
-from fedweave_core.protocol.secure_sum.participant import Participant
-from fedweave_core.protocol.secure_sum.protocol import MIN_PARTICIPANTS
-from fedweave_core.protocol.secure_sum.server import SumAborted, SumResult, secure_sum
-
-__all__ = ["MIN_PARTICIPANTS", "Participant", "SumAborted", "SumResult", "secure_sum"]

@@ -1,160 +1,123 @@
 """A node's side of the secure sum."""
 
 import secrets
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fedweave_core.protocol.packet import Packet
-from fedweave_core.protocol.record import checked_array
-from fedweave_core.protocol.secure_sum import protocol, ring
-from fedweave_core.protocol.secure_sum.protocol import KEY_BYTES, NONCE_BYTES, SEALED_BYTES
+from fedweave_core.protocol.secure_sum import shamir
+from fedweave_core.protocol.secure_sum.ring import apply_masks
+from fedweave_core.protocol.secure_sum.terms import Addend, Circle, Opening, Terms
+
+_NONCE = bytes(12)  # each key seals one message
+
+
+def is_usable_key(public_key: str) -> bool:
+    """False for a key that would make all of its neighbours fail."""
+    try:
+        X25519PrivateKey.generate().exchange(_public(public_key))
+    except ValueError:
+        return False
+    return True
 
 
 class Participant:
-    """Holds one node's secrets, in memory only, across the four steps of a sum."""
+    """Holds one node's secrets, in memory only. Its methods raise ValueError to refuse."""
 
-    def __init__(self) -> None:
-        self._session: _Session | None = None
-
-    def respond(self, request: Packet, values: Callable[[], np.ndarray]) -> Packet:
-        """Answer one step, or drop out with the reason under `refused` in the header.
-
-        `values` is called at most once per sum, in the third step.
-        """
-        header = {key: request.header.get(key) for key in ("session", "step")}
-        if header["step"] == protocol.ADVERTISE_KEYS:
-            self._session = _Session(header["session"])
-        session = self._session
-        if session is None or (session.name, session.next_step) != tuple(header.values()):
-            return Packet({**header, "refused": "this node is not at that step of that sum"})
-
-        self._session = None  # whatever goes wrong below, the step is never answered again
-        try:
-            reply = session.answer(request, values)
-        except ValueError as error:
-            return Packet({**header, "refused": str(error)})
-        if session.next_step <= protocol.UNMASK:
-            self._session = session
-        return Packet(header, reply)
-
-
-class _Session:
-    """One sum. A participant is known by its position in the list of keys."""
-
-    def __init__(self, name: Any) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
-        self.next_step = protocol.ADVERTISE_KEYS
-        self._channel_key = X25519PrivateKey.generate()
-        self._mask_key = X25519PrivateKey.generate()
-        self._self_mask = secrets.token_bytes(KEY_BYTES)
-        self._public = protocol.byte_rows(
-            [key.public_key().public_bytes_raw() for key in (self._channel_key, self._mask_key)]
+        self._key = X25519PrivateKey.generate()
+        self.public_key = self._key.public_key().public_bytes_raw().hex()
+        self._agreed: dict[str, bytes] = {}  # by the peer's public key
+        self._sessions: set[str] = set()
+        self._terms = Terms()
+        self._seeds: dict[str, np.ndarray] = {}  # by slot, until the unmasking
+
+    def contribute(self, terms: Terms, vectors: Mapping[str, np.ndarray]) -> dict[str, Addend]:
+        """Encode the vectors, and mask those whose circle says so."""
+        if terms.keys:
+            if terms.session in self._sessions:
+                raise ValueError("a session's masks serve only once")
+            self._sessions.add(terms.session)
+        self._terms, self._seeds = terms, {}
+        addends = {}
+        for name, vector in vectors.items():
+            circle = terms.circles[name]
+            entries = circle.slot.encode(vector)
+            sealed = self._mask(entries, circle) if circle.masked else None
+            addends[name] = Addend(entries=entries, sealed=sealed)
+        return addends
+
+    def unmask(self, session: str, openings: Mapping[str, Opening]) -> dict[str, np.ndarray]:
+        """By slot: this node's seeds, then its share of each arrived neighbour's.
+
+        Seeds of pairs that both arrived are left at zero. Their masks cancel, and hide each.
+        """
+        seeds, self._seeds = self._seeds, {}  # a second answer could give those away
+        if session != self._terms.session or not openings.keys() <= seeds.keys():
+            raise ValueError("this node has added nothing to that sum, or has unmasked it already")
+        revealed = {}
+        for name, opening in openings.items():
+            circle, arrived = self._terms.circles[name], {self.name, *opening.arrived}
+            peers = [peer for peer in circle.neighbours(self.name) if peer in arrived]
+            held = {peer: self._open(circle, peer, opening.sealed[peer]) for peer in peers}
+            revealed[name] = np.stack(
+                [
+                    _without_live_pairs(limbs, circle.neighbours(owner), arrived)
+                    for owner, limbs in {self.name: seeds[name], **held}.items()
+                ]
+            )
+        return revealed
+
+    def _mask(self, entries: np.ndarray, circle: Circle) -> np.ndarray:
+        """Mask in place, and return the sealed shares of the seeds."""
+        peers, own = circle.neighbours(self.name), secrets.token_bytes(shamir.SEED_BYTES)
+        pairs = {peer: self._derive(circle, peer, "mask") for peer in peers}
+        apply_masks(
+            entries,
+            added=[own, *(seed for peer, seed in pairs.items() if peer < self.name)],
+            subtracted=[seed for peer, seed in pairs.items() if peer > self.name],
         )
-        self._position = 0
-        self._keys = np.empty((0, 2, KEY_BYTES), np.uint8)
-        self._held: dict[int, bytes] = {}  # by owner: a share of its mask key, then its self-mask
+        limbs = self._seeds[circle.slot.name] = shamir.as_limbs([own, *pairs.values()])
+        shares = shamir.split(limbs, len(peers), circle.threshold)
+        sealed = [
+            self._cipher(circle, peer, sender=self.name).encrypt(_NONCE, share.tobytes(), None)
+            for peer, share in zip(peers, shares, strict=True)
+        ]
+        return np.frombuffer(b"".join(sealed), np.uint8).reshape(len(peers), -1)
 
-    def answer(self, request: Packet, values: Callable[[], np.ndarray]) -> dict[str, np.ndarray]:
-        step, self.next_step = self.next_step, self.next_step + 1
-        if step == protocol.ADVERTISE_KEYS:
-            return {"keys": self._public}
-        if step == protocol.SHARE_KEYS:
-            return {"sealed": self._share_keys(request)}
-        if step == protocol.MASKED_INPUT:
-            return {"masked": self._masked_input(request, values)}
-        return {"shares": self._unmask(request)}
+    def _open(self, circle: Circle, peer: str, sealed: np.ndarray) -> np.ndarray:
+        try:
+            share = self._cipher(circle, peer, sender=peer).decrypt(_NONCE, sealed.tobytes(), None)
+        except InvalidTag:  # it matters only if that peer falls silent, and then the sum fails
+            share = bytes((1 + circle.degree) * shamir.LIMBS * 4)
+        return np.frombuffer(share, np.uint32).reshape(-1, shamir.LIMBS)
 
-    def _share_keys(self, request: Packet) -> np.ndarray:
-        count = len(np.atleast_1d(request.arrays.get("keys", [])))
-        self._keys = checked_array(
-            request.arrays.get("keys"), "keys", (count, 2, KEY_BYTES), dtype="uint8"
-        )
-        self._require_threshold(count)
-        own = np.flatnonzero((self._keys == self._public).all(axis=(1, 2)))
-        if not len(own) or len(np.unique(self._keys.reshape(-1, KEY_BYTES), axis=0)) < 2 * count:
-            raise ValueError("the list of keys lacks this node's keys, or repeats a key")
-        self._position = int(own[0])
+    def _cipher(self, circle: Circle, peer: str, sender: str) -> ChaCha20Poly1305:
+        return ChaCha20Poly1305(self._derive(circle, peer, f"shares of {sender}"))
 
-        key_shares = protocol.split_secret(self._mask_key.private_bytes_raw(), count)
-        mask_shares = protocol.split_secret(self._self_mask, count)
-        sealed = []
-        for peer in range(count):
-            nonce, shares = secrets.token_bytes(NONCE_BYTES), key_shares[peer] + mask_shares[peer]
-            route = _route(self._position, peer)
-            sealed.append(nonce + self._channel(peer).encrypt(nonce, shares, route))
-        return protocol.byte_rows(sealed)
-
-    def _masked_input(self, request: Packet, values: Callable[[], np.ndarray]) -> np.ndarray:
-        peers = self._members(request, among=range(len(self._keys)))
-        sealed = checked_array(
-            request.arrays.get("sealed"), "shares", (len(peers), SEALED_BYTES), dtype="uint8"
-        )
-        for peer, row in zip(peers, sealed, strict=True):
-            nonce, text = row[:NONCE_BYTES].tobytes(), row[NONCE_BYTES:].tobytes()
-            try:
-                shares = self._channel(peer).decrypt(nonce, text, _route(peer, self._position))
-            except InvalidTag:
-                raise ValueError("a peer's key shares were changed on the way") from None
-            self._held[peer] = shares
-
-        masked = _encoded(values(), request.header.get("length"), addends=len(peers))
-        pairwise = {p: protocol.agree(self._mask_key, self._keys[p, 1].tobytes()) for p in peers}
-        protocol.apply_masks(
-            masked,
-            added=[self._self_mask, *(pairwise[p] for p in peers if p < self._position)],
-            subtracted=[pairwise[p] for p in peers if p > self._position],
-        )
-        return masked
-
-    def _unmask(self, request: Packet) -> np.ndarray:
-        """One share per peer: of its self-mask if its input arrived, or else of its mask key."""
-        arrived = set(self._members(request, among=self._held))
-        return protocol.byte_rows(
-            [
-                shares[KEY_BYTES:] if peer in arrived else shares[:KEY_BYTES]
-                for peer, shares in self._held.items()
-            ]
-        )
-
-    def _members(self, request: Packet, among: Collection[int]) -> list[int]:
-        members = request.header.get("members")
-        if (
-            not isinstance(members, list)
-            or not all(type(member) is int and member in among for member in members)
-            or len(set(members)) < len(members)
-            or self._position not in members
-        ):
-            raise ValueError("the list of participants does not follow from the step before")
-        self._require_threshold(len(members))
-        return members
-
-    def _require_threshold(self, count: int) -> None:
-        if count < (needed := protocol.threshold(len(self._keys))):
-            raise ValueError(f"{count} participants are too few; this sum needs {needed}")
-
-    def _channel(self, peer: int) -> ChaCha20Poly1305:
-        return ChaCha20Poly1305(protocol.agree(self._channel_key, self._keys[peer, 0].tobytes()))
+    def _derive(self, circle: Circle, peer: str, purpose: str) -> bytes:
+        """A key that only this node and `peer` know, for one use in one slot of one session."""
+        key = self._terms.keys[peer]
+        if key not in self._agreed:
+            self._agreed[key] = self._key.exchange(_public(key))
+        info = repr(("fedweave secure sum 2", self._terms.session, circle.slot.name, purpose))
+        return HKDF(SHA256(), shamir.SEED_BYTES, None, info.encode()).derive(self._agreed[key])
 
 
-def _route(sender: int, receiver: int) -> bytes:
-    return f"{sender} to {receiver}".encode()
+def _without_live_pairs(
+    limbs: np.ndarray, neighbours: list[str], arrived: Collection[str]
+) -> np.ndarray:
+    gone = [peer not in arrived for peer in neighbours]
+    if all(gone):
+        raise ValueError("no mask would be left on a node's vector")
+    return limbs * np.array([True, *gone])[:, None]
 
 
-def _encoded(values: np.ndarray, length: Any, addends: int) -> np.ndarray:
-    if values.shape != (length,):
-        raise ValueError(f"the sum has {length} entries, but this node has shape {values.shape}")
-    limit = ring.largest_addend(addends)
-    entries = np.zeros((len(values) + protocol.CHECK_ENTRIES, 2), np.uint64)
-    for chunk in ring.chunks(len(values)):
-        part = values[chunk].astype(np.float64)
-        if not np.isfinite(part).all():
-            raise ValueError("a value on this node is not finite")
-        if np.abs(part).max() >= limit:
-            raise ValueError(f"a value on this node is over {limit:.1e} and could overflow the sum")
-        entries[chunk] = ring.encode(part)
-    return entries
+def _public(key: str) -> X25519PublicKey:
+    return X25519PublicKey.from_public_bytes(bytes.fromhex(key))

@@ -1,53 +1,75 @@
-"""Fixed-point numbers modulo 2**128. A vector is uint64, one row of (low, high) per entry."""
+"""Vectors as fixed-point numbers modulo 2**32 or 2**64, and the masks that hide them."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable
+from typing import Literal
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 
-FRACTION_BITS = 58  # steps of 3.5e-18, and a total of up to 5.9e20
+from fedweave_core.protocol.record import Record
 
-_CHUNK = 1 << 14  # entries; temporaries stay in the processor's cache
-_LIMB = 2.0**64
+CHECK_ENTRIES = 2  # zeros at the end of every input. If a mask fails to cancel, they are noise.
 
-
-def chunks(length: int) -> Iterator[slice]:
-    """Slices that cover `length` entries."""
-    return (slice(start, min(start + _CHUNK, length)) for start in range(0, length, _CHUNK))
+_FINER = 2.0**14  # leaves room for the rounding errors of 65,000 nodes
+_CHUNK = 1 << 16  # entries; a piece stays in the processor's cache while all masks pass over it
 
 
-def largest_addend(addends: int) -> float:
-    """The magnitude below which this many values cannot overflow."""
-    return 2.0 ** (127 - FRACTION_BITS) / addends * (1 - 1e-9)
+class Slot(Record):
+    """One vector to be summed. No entry of an honest total exceeds `bound`."""
+
+    name: str
+    length: int
+    bound: float
+    bits: Literal[32, 64] = 64
+    precise: int = 0  # leading entries whose rounding error is summed too, in finer steps
+
+    @property
+    def dtype(self) -> str:
+        return f"uint{self.bits}"
+
+    @property
+    def size(self) -> int:
+        """Of the encoded vector."""
+        return self.length + self.precise + CHECK_ENTRIES
+
+    @property
+    def step(self) -> float:
+        """A power of two, so that whole numbers stay exact. Half the ring is out of bounds."""
+        return 2.0 ** (math.ceil(math.log2(self.bound)) + 2 - self.bits)
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        if values.shape != (self.length,) or not abs(values).max(initial=0) <= self.bound:
+            raise ValueError(f"'{self.name}' has the wrong length, or is out of bounds")
+        entries = np.zeros(self.size, f"int{self.bits}")
+        np.rint(values / self.step, out=entries[: self.length], casting="unsafe")
+        rest = values[: self.precise] / self.step - entries[: self.precise]
+        entries[self.length : -CHECK_ENTRIES] = np.rint(rest * _FINER)
+        return entries.view(self.dtype)
+
+    def decode(self, entries: np.ndarray) -> np.ndarray:
+        """Raises ValueError for a total that honest nodes cannot have made."""
+        if entries[-CHECK_ENTRIES:].any():
+            raise ValueError("its masks did not cancel")
+        signed = entries.view(f"int{self.bits}")
+        values = signed[: self.length] * self.step
+        values[: self.precise] += signed[self.length : -CHECK_ENTRIES] * (self.step / _FINER)
+        if abs(values).max(initial=0) > self.bound:
+            raise ValueError("it is out of bounds")
+        return values
 
 
-def encode(values: np.ndarray) -> np.ndarray:
-    """Ring entries for float64 values within `largest_addend`."""
-    steps = np.rint(np.abs(values) * 2.0**FRACTION_BITS)
-    high = np.floor(steps / _LIMB)
-    entries = np.stack([steps - high * _LIMB, high], axis=1).astype(np.uint64)
-    return _negated_where(values < 0, entries)
-
-
-def decode(entries: np.ndarray) -> np.ndarray:
-    """The inverse of `encode`."""
-    negative = entries[:, 1] >= np.uint64(1 << 63)
-    low, high = _negated_where(negative, entries).T
-    return (high * _LIMB + low) * np.where(negative, -1.0, 1.0) * 2.0**-FRACTION_BITS
-
-
-def add(total: np.ndarray, entries: np.ndarray) -> None:
-    """Add `entries` to `total` in place."""
-    total += entries
-    total[:, 1] += total[:, 0] < entries[:, 0]
-
-
-def subtract(total: np.ndarray, entries: np.ndarray) -> None:
-    """Subtract `entries` from `total` in place."""
-    total[:, 1] -= total[:, 0] < entries[:, 0]
-    total -= entries
-
-
-def _negated_where(chosen: np.ndarray, entries: np.ndarray) -> np.ndarray:
-    negated = np.zeros_like(entries)
-    subtract(negated, entries)
-    return np.where(chosen[:, None], negated, entries)
+def apply_masks(entries: np.ndarray, added: Iterable[bytes], subtracted: Iterable[bytes]) -> None:
+    """Add or subtract, in place, the ChaCha20 stream of each seed."""
+    # A seed serves one stream only, so the nonce can be fixed.
+    streams = [
+        (operation, Cipher(algorithms.ChaCha20(seed, bytes(16)), mode=None).encryptor())
+        for operation, seeds in ((np.add, added), (np.subtract, subtracted))
+        for seed in seeds
+    ]
+    for first in range(0, len(entries), _CHUNK):
+        piece = entries[first : first + _CHUNK]
+        zeros, mask = bytes(piece.nbytes), np.empty_like(piece)
+        for operation, stream in streams:
+            stream.update_into(zeros, mask.data.cast("B"))
+            operation(piece, mask, out=piece)

@@ -85,7 +85,7 @@ def storm(tmp_path_factory):
             sh(f"ip -n {namespace} address add {address}/24 dev cable")
             sh(f"ip -n {namespace} link set cable up")
 
-        settings = {"rounds": 1000, "start": "random", "secure-sum": False}
+        settings = {"rounds": 1000, "start": "random"}
         fleet = LocalFleet(tmp_path_factory.mktemp("storm"), settings, host="192.0.2.1")
         for name, service in fleet.services.items():
             service.command[:0] = [shutil.which("ip"), "netns", "exec"]

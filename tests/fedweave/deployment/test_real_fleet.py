@@ -13,9 +13,6 @@ import pytest
 import fedweave
 from benchmarks.local_fleet import SENSORS, LocalFleet, Service
 from benchmarks.stock import STOCK_APP
-from client_app.data.arrays import align
-from client_app.data.local_data import gather
-from client_app.learning.local_sums import local_statistics
 from fedweave.deployment.devices import fleet_link
 from fedweave.deployment.doctor import examine
 from fedweave.deployment.keys import create_node_key
@@ -23,10 +20,7 @@ from fedweave.deployment.record import read_fleet
 from fedweave.deployment.runs import delivered, read_summary
 from fedweave.deployment.server import find_nginx
 from fedweave.flower.process_guard import free_port, path_with_scripts
-from fedweave_core.experiment import load_settings
-from fedweave_core.node_config import NodeConfig
 from fedweave_core.protocol.messages.base import Answer
-from fedweave_core.protocol.secure_sum import ring
 from fedweave_core.stored.model_file import StoredModel, read_stored
 from server_app.checkpoints import Checkpoints
 
@@ -69,7 +63,7 @@ def fleet(tmp_path_factory):
 def test_the_model_learns_from_all_three(fleet):
     rounds = [json.loads(line) for line in (fleet.run / "metrics.jsonl").read_text().splitlines()]
     assert [(line["devices"], line["dropped"]) for line in rounds] == [(3, [])] * 2
-    last, previous = (read_stored(path) for path in Checkpoints(fleet.run / "checkpoints").paths())
+    last, previous = map(read_stored, Checkpoints(fleet.run / "checkpoints").paths())
     for name, weights in last.under("model/models").items():
         assert (weights != previous.under("model/models")[name]).any()
     assert read_summary(fleet.run)["macro_f1"] > 0.75
@@ -83,25 +77,18 @@ def test_each_device_predicts_with_its_own_copy(fleet):
         assert (rows["prediction"] == rows["label"]).mean() > 0.75
 
 
-def test_the_start_came_through_the_secure_sum_and_no_reply_shows_a_node(fleet):
-    assert read_summary(fleet.run)["start"] == "closed-form"
-    ((plan, total),) = Checkpoints(fleet.run / "checkpoints").load_statistics().sums
-    spec, settings = StoredModel.read(fleet.run).spec, load_settings(fleet.experiment)
-    own = []
-    for name, manifest in fleet.manifests.items():
-        held = gather(settings, NodeConfig(name=name, data=manifest), lambda _: None)
-        training = align(held.splits["train"], spec, 1.0)
-        own.append(local_statistics(plan, training, spec.modalities))
-    np.testing.assert_allclose(total, sum(own), rtol=1e-3, atol=1e-2)
-    assert all(part.modalities == ["acc"] for part in plan.parts)  # the others have one owner
+def test_every_sensor_is_in_the_start_and_all_that_arrived_is_masked(fleet):
+    summary = read_summary(fleet.run)
+    assert StoredModel.read(fleet.run).start.covered.all() and np.sum(summary["confusion"]) > 100
+    statistics = Checkpoints(fleet.run / "checkpoints").load_statistics()
+    assert (statistics.modalities, statistics.summed) == ({"acc"}, set(SENSORS))
 
-    replies = [Answer.from_bytes(p.read_bytes()).reply for p in fleet.root.glob("tap/*.reply")]
-    steps = [reply["step"]["arrays"] for reply in replies if reply and "step" in reply]
-    masked = [step["masked"] for step in steps if "masked" in step]
-    assert len(masked) == 3 and not any(reply.get("sums") for reply in replies if reply)
-    for vector in masked:
-        for statistics in own:
-            assert not np.isclose(ring.decode(vector)[: len(total)], statistics, rtol=0.01).any()
+    answers = [Answer.from_bytes(path.read_bytes()) for path in fleet.root.glob("tap/*.reply")]
+    addends = [a for answer in answers for a in (answer.reply or {}).get("addends", {}).values()]
+    long = [addend["entries"] for addend in addends if len(addend["entries"]) > 5000]
+    assert len(long) >= 3 * 8  # each node's classes, scale, statistics and updates
+    for entries in long:  # unmasked, nearly all would be small numbers
+        assert (entries >> (8 * entries.itemsize - 2) == 1).mean() == pytest.approx(0.25, abs=0.03)
 
 
 def test_flwr_run_is_refused_on_the_devices_port(fleet, tmp_path):

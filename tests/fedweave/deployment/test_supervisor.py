@@ -8,6 +8,7 @@ import yaml
 from fedweave.deployment.record import FleetRecord
 from fedweave.deployment.server import create_fleet
 from fedweave.deployment.supervisor import plan_run
+from fedweave_core.errors import SettingsError
 
 BOTH = {"a", "b"}
 
@@ -60,3 +61,15 @@ def test_a_finished_run_is_submitted_only_to_deliver(plan):
     assert job.awaited({"a"}, BOTH) == "The model awaits b."
     assert job.awaited({"b"}, BOTH) is None
     assert plan("rounds: 6\nmin-nodes: 1").awaited({"a"}, BOTH) is None
+
+
+def test_a_run_that_stopped_by_itself_is_finished(plan):
+    job = plan()
+    (job.out / "summary.json").write_text(json.dumps({"rounds": 3}))
+    (job.out / "delivered.json").write_text('["a", "b"]')
+    assert job.awaited(BOTH, BOTH) == "Every device has the model."
+
+
+def test_a_strategy_that_needs_single_updates_is_refused_at_once(plan):
+    with pytest.raises(SettingsError, match="`secure-sum: false`"):
+        plan("strategy: fedcor")

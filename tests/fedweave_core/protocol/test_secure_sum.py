@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -5,195 +6,132 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedweave_core.protocol.packet import Packet
-from fedweave_core.protocol.secure_sum import Participant, SumAborted, protocol, ring, secure_sum
-
-
-class Fleet:
-    """Nodes behind the real wire format. `alter(node, step, reply)` may change or lose a reply."""
-
-    def __init__(self, rows, alter=lambda node, step, reply: reply):
-        self.values = {f"n{i}": np.asarray(row, float) for i, row in enumerate(rows)}
-        self.nodes = {name: Participant() for name in self.values}
-        self.alter = alter
-        self.requests, self.replies = {}, {}
-
-    def ask(self, node, request):
-        reply = self.nodes[node].respond(
-            Packet.from_bytes(request.to_bytes()), lambda: self.values[node]
-        )
-        return Packet.from_bytes(reply.to_bytes())
-
-    def exchange(self, requests):
-        replies = {}
-        for node, request in requests.items():
-            step = request.header["step"]
-            self.requests[node, step] = request
-            self.replies[node, step] = self.ask(node, request)
-            if reply := self.alter(node, step, self.replies[node, step]):
-                replies[node] = reply
-        return replies
-
-    def sum(self, accept=lambda nodes: True):
-        return secure_sum(list(self.nodes), len(self.values["n0"]), self.exchange, accept)
-
-
-def losing(**step_by_node):
-    return lambda node, step, reply: None if step_by_node.get(node) == step else reply
-
+from fedweave_core.protocol.secure_sum import shamir
+from fedweave_core.protocol.secure_sum.participant import Participant, is_usable_key
+from fedweave_core.protocol.secure_sum.ring import Slot
+from fedweave_core.protocol.secure_sum.server import RunningSum
+from fedweave_core.protocol.secure_sum.terms import Circle, Opening, Terms
 
 POWERS = [[1.0], [10.0], [100.0], [1000.0], [10000.0]]
 
 
-def test_ring_carries_and_borrows_between_limbs():
-    top = 2**64 - 1
-    total = np.array([[top, 0], [top, top]], np.uint64)
-    one = np.array([[1, 0], [1, 0]], np.uint64)
-    ring.add(total, one)
-    assert total.tolist() == [[0, 1], [0, 0]]
-    ring.subtract(total, one)
-    assert total.tolist() == [[top, 0], [top, top]]
-    assert ring.encode(np.array([64.0, -(2.0**-58)])).tolist() == [[0, 1], [top, top]]
+class Sum:
+    """One secure sum, stopped before its unmasking. The nodes in `lost` never arrive."""
+
+    def __init__(self, rows, lost=(), **slot):
+        self.nodes = {f"n{i}": Participant(f"n{i}") for i in range(len(rows))}
+        self.slot = Slot(name="x", length=len(rows[0]), **{"bound": 2.0**20, "bits": 32} | slot)
+        self.circle = Circle(slot=self.slot, nodes=list(self.nodes), masked=True)
+        keys = {name: node.public_key for name, node in self.nodes.items()}
+        self.terms = Terms(session="s", circles={"x": self.circle}, keys=keys)
+        self.running, self.addends = RunningSum(self.circle), {}
+        for (name, node), row in zip(self.nodes.items(), rows, strict=True):
+            self.addends[name] = node.contribute(self.terms, {"x": np.array(row, float)})["x"]
+            if name not in lost:
+                self.running.add(name, self.addends[name])
+
+    def unmask(self, name):
+        return self.nodes[name].unmask("s", {"x": self.running.opening(name)})["x"]
+
+    def total(self, silent=()):
+        return self.running.total({n: self.unmask(n) for n in self.running.arrived - set(silent)})
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
-@given(st.lists(st.lists(st.floats(-1e18, 1e18), min_size=4, max_size=4), min_size=3, max_size=6))
+def test_fixed_point_by_hand():
+    slot = Slot(name="x", length=2, bound=2.0**28, bits=32, precise=1)
+    entries = slot.encode(np.array([1.3125, -0.3]))
+    assert slot.step == 0.25 and entries.tolist() == [5, 2**32 - 1, 2**12, 0, 0]
+    assert slot.decode(entries).tolist() == [1.3125, -0.25]
+
+
+def test_any_threshold_of_shares_gives_the_seeds_and_fewer_do_not():
+    limbs = shamir.as_limbs([bytes(range(32)), b"\xff" * 32])
+    shares = dict(enumerate(shamir.split(limbs, holders=5, threshold=3)))
+    for holders in itertools.combinations(shares, 3):
+        assert (shamir.join({h: shares[h] for h in holders}) == limbs).all()
+        assert (shamir.join({h: shares[h] for h in holders[:2]}) == limbs).sum() < 3
+
+
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(st.lists(st.lists(st.floats(-1e4, 1e4), min_size=4, max_size=4), min_size=2, max_size=20))
 def test_equals_the_plain_sum(rows):
     expected = [math.fsum(column) for column in zip(*rows, strict=True)]
-    np.testing.assert_allclose(Fleet(rows).sum().total, expected, rtol=1e-15, atol=2e-17)
+    np.testing.assert_allclose(Sum(rows).total(), expected, atol=len(rows) * 2.0**-11)
+    np.testing.assert_allclose(Sum(rows, bits=64).total(), expected, atol=1e-9)
 
 
-def test_long_vectors_of_any_scale_are_summed_and_hidden():
-    random = np.random.default_rng(0)
-    rows = random.uniform(0.5, 1, (3, 40_000)) * np.logspace(-12, 18, 40_000)
-    fleet = Fleet(rows)
-    np.testing.assert_allclose(fleet.sum().total, rows.sum(0), rtol=1e-5)
-    masked = fleet.replies["n0", 3].arrays["masked"][:-1]
-    assert not (masked == ring.encode(rows[0])).any()
+def test_long_vectors_are_summed_and_look_random():
+    rows = np.ones((3, 150_000))
+    taken = Sum(rows, bits=64)
+    masked = taken.addends["n0"].entries
     assert len(np.unique(masked)) == masked.size  # no chunk reuses a mask
-    assert np.unpackbits(masked.view(np.uint8)).mean() == pytest.approx(0.5, abs=0.005)
-
-
-def test_each_sum_has_fresh_masks():
-    fleet = Fleet(POWERS)
-    fleet.sum()
-    first = fleet.replies["n0", 3].arrays["masked"]
-    assert fleet.sum().total == [11111]
-    assert not (first == fleet.replies["n0", 3].arrays["masked"]).any()
-
-
-@pytest.mark.parametrize(("step", "total"), [(1, 10101), (2, 10101), (3, 10101), (4, 11111)])
-def test_dropouts_give_the_sum_of_the_contributors(step, total):
-    fleet = Fleet(POWERS, losing(n1=step, n3=step))
-    result = fleet.sum()
-    assert result.total == [total] == sum(fleet.values[node] for node in result.contributors)
-
-
-@pytest.mark.parametrize("step", [1, 2, 3, 4])
-def test_too_few_abort(step):
-    with pytest.raises(SumAborted) as caught:
-        Fleet(POWERS, losing(n0=step, n1=step, n2=step)).sum()
-    assert caught.value.survivors == {"n3", "n4"}
-    assert caught.value.unmasking_began == (step == 4)
-
-
-def test_three_are_not_a_majority_of_six():
-    with pytest.raises(SumAborted):
-        Fleet([[1.0]] * 6, losing(n0=3, n1=3, n2=3)).sum()
-
-
-def test_a_rejected_set_is_never_unmasked():
-    fleet, asked = Fleet(POWERS, losing(n0=3)), []
-    with pytest.raises(SumAborted) as caught:
-        fleet.sum(accept=lambda nodes: bool(asked.append(nodes)))
-    assert asked == [{"n1", "n2", "n3", "n4"}] == [caught.value.survivors]
-    assert not caught.value.unmasking_began
-    assert max(step for _, step in fleet.requests) == 3
+    assert np.unpackbits(masked.view(np.uint8)).mean() == pytest.approx(0.5, abs=0.002)
+    assert (taken.total() == 3).all()
 
 
 @pytest.mark.parametrize(
-    ("row", "reason"),
-    [([np.nan], "finite"), ([-np.inf], "finite"), ([2e20], "overflow"), ([1, 2], "shape")],
+    ("lost", "silent", "total"),
+    [(["n1", "n3"], [], 10101), ([], ["n1", "n3"], 11111), (["n1"], ["n3"], 11101)],
 )
-def test_a_bad_value_drops_its_node_with_a_reason(row, reason, caplog):
-    assert Fleet([*POWERS[:4], row]).sum().total == [1111]
-    assert reason in caplog.text
+def test_dropouts_give_the_sum_of_those_that_arrived(lost, silent, total):
+    assert Sum(POWERS, lost).total(silent) == [total]
 
 
-def test_the_largest_values_do_not_wrap():
-    largest = np.nextafter(ring.largest_addend(3), 0)
-    total = Fleet([[largest, -largest]] * 3).sum().total
-    np.testing.assert_allclose(total, [3 * largest, -3 * largest])
+def test_a_large_circle_is_sparse_and_bears_dropouts():
+    taken = Sum([[1.0]] * 60, lost=["n7", "n8", "n40"])
+    assert len(taken.circle.neighbours("n0")) == 16
+    assert taken.total(silent=["n9", "n41"]) == [57]
 
 
-@pytest.mark.parametrize("step", [1, 2, 3])
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda reply: Packet({}, reply.arrays),
-        lambda reply: Packet(reply.header),
-        lambda reply: Packet(reply.header, {k: a[1:] for k, a in reply.arrays.items()}),
-    ],
-)
-def test_a_malformed_reply_is_a_dropout(step, damage):
-    fleet = Fleet(POWERS, lambda n, s, reply: damage(reply) if (n, s) == ("n0", step) else reply)
-    assert fleet.sum().total == [11110]
+def test_a_circle_that_falls_apart_is_noticed():
+    circle = Sum([[1.0]] * 40).circle
+    assert circle.holds_together(circle.nodes[:10]) and not circle.holds_together(["n0"])
+    assert not circle.holds_together(circle.nodes[:10] + circle.nodes[20:30])
 
 
-def zeroed_at(step):
-    def alter(node, at, reply):
-        zeros = {name: np.zeros_like(array) for name, array in reply.arrays.items()}
-        return Packet(reply.header, zeros) if (node, at) == ("n0", step) else reply
-
-    return alter
+def test_too_many_silent_nodes_give_no_sum():
+    with pytest.raises(ValueError, match="fell silent"):
+        Sum(POWERS).total(silent=["n0", "n1", "n2"])
 
 
-def test_an_unusable_key_drops_only_its_node():
-    assert Fleet(POWERS, zeroed_at(1)).sum().total == [11110]
+def test_wrong_seeds_never_give_a_wrong_sum():
+    taken = Sum(POWERS)
+    revealed = {name: taken.unmask(name) for name in taken.nodes}
+    revealed["n0"] = revealed["n0"] + 1
+    with pytest.raises(ValueError, match="did not cancel"):
+        taken.running.total(revealed)
 
 
-@pytest.mark.parametrize("step", [2, 3, 4])
-def test_wrong_bytes_never_give_a_wrong_sum(step):
-    with pytest.raises(SumAborted):
-        Fleet(POWERS, zeroed_at(step)).sum()
+def test_a_total_beyond_the_bound_is_refused():
+    with pytest.raises(ValueError, match="out of bounds"):
+        Sum([[2.0**20]] * 3, bits=64, bound=2.0**21).total()
 
 
-def test_a_restarted_worker_is_a_dropout():
-    def restart(node, step, reply):
-        if (node, step) == ("n0", 2):
-            fleet.nodes[node] = Participant()
-        return reply
-
-    fleet = Fleet(POWERS, restart)
-    assert fleet.sum().total == [11110]
+@pytest.mark.parametrize("row", [[np.nan], [-np.inf], [2e20], [1, 2]])
+def test_a_node_refuses_a_bad_vector(row):
+    with pytest.raises(ValueError, match="wrong length, or is out of bounds"):
+        Sum([[1.0], row])
 
 
-def paused_before_unmasking():
-    fleet = Fleet(POWERS)
-    with pytest.raises(SumAborted):
-        fleet.sum(accept=lambda nodes: False)
-    header = {**fleet.requests["n0", 3].header, "step": protocol.UNMASK}
-    return fleet, lambda members: fleet.ask("n0", Packet({**header, "members": members}))
+def test_no_seed_of_a_pair_that_arrived_is_revealed():
+    revealed = Sum(POWERS, lost=["n4"]).unmask("n0")
+    assert revealed.any(-1).tolist() == [[True, False, False, False, True]] * 4
 
 
-def test_no_step_is_answered_twice_so_a_peer_never_loses_both_secrets():
-    fleet, unmask = paused_before_unmasking()
-    for step in (2, 3):
-        assert "refused" in fleet.ask("n0", fleet.requests["n0", step]).header
-    assert unmask([0, 1, 2, 3, 4]).arrays["shares"].shape == (5, 32)
-    assert not unmask([0, 1, 2]).arrays
+def test_a_node_unmasks_once_and_masks_once():
+    taken = Sum(POWERS)
+    taken.unmask("n0")
+    with pytest.raises(ValueError, match="already"):
+        taken.unmask("n0")
+    with pytest.raises(ValueError, match="only once"):
+        taken.nodes["n1"].contribute(taken.terms, {"x": np.ones(1)})
 
 
-@pytest.mark.parametrize("members", [[0, 1], [0, 1, 1], [1, 2, 3], [0, 1, 9], "all"])
-def test_a_node_refuses_to_unmask_a_bad_set(members):
-    _, unmask = paused_before_unmasking()
-    assert "refused" in unmask(members).header
-    assert not unmask([0, 1, 2, 3, 4]).arrays
+def test_a_node_refuses_to_be_left_alone_in_a_sum():
+    with pytest.raises(ValueError, match="no mask would be left"):
+        Sum(POWERS).nodes["n0"].unmask("s", {"x": Opening(arrived=[], sealed={})})
 
 
-def test_a_node_refuses_a_sum_of_two():
-    fleet = Fleet(POWERS[:2])
-    replies = fleet.exchange(dict.fromkeys(fleet.nodes, Packet({"session": "s", "step": 1})))
-    keys = np.stack([reply.arrays["keys"] for reply in replies.values()])
-    reply = fleet.ask("n0", Packet({"session": "s", "step": 2}, {"keys": keys}))
-    assert "too few" in reply.header["refused"]
+def test_an_unusable_key_is_told():
+    assert is_usable_key(Participant("a").public_key)
+    assert not any(map(is_usable_key, ["", "zz", "00" * 32]))

@@ -4,25 +4,26 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedweave_core.protocol.moments import Moments, Part, mean_and_scale
+from fedweave_core.protocol.moments import Moments, Parts, mean_and_scale
 from models.linear_start import LinearClassifier
 
 PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
-ROUNDING = 1e-12  # sums of squares far below this drown in the secure sum's fixed point
 
 
-def pooled(
-    parts: Sequence[tuple[Part, Moments]], columns: np.ndarray, classes: int
-) -> Moments | None:
-    """The class-wise sums of the parts that cover `columns`; None for under two classes."""
+def pooled(batches: Sequence[Parts], columns: np.ndarray, classes: int) -> Moments | None:
+    """The class-wise sums of the samples that have `columns`; None for under two classes.
+
+    Each batch is of other devices. In one, a part of all rows includes the joint part's.
+    """
     total = None
-    for part, moments in parts:
-        if part.classes and np.isin(columns, part.indices).all():
+    for parts in batches:
+        covering = [(p, m) for p, m in parts if p.classes and np.isin(columns, p.indices).all()]
+        for part, moments in [(p, m) for p, m in covering if p.rows == "all"] or covering:
             places = np.searchsorted(part.indices, columns)
             counts, sums = np.zeros(classes), np.zeros((classes, len(columns)))
             counts[part.classes], sums[part.classes] = moments.counts, moments.sums[:, places]
             products = moments.products
-            if products.size and len(places) < len(products):
+            if len(places) < len(products):
                 products = products[places][:, places]
             piece = Moments(counts, sums, products)
             total = piece if total is None else total + piece
@@ -36,14 +37,14 @@ def solve(
 
     The ridge minimises mean squared error + penalty * squared weights, against one-hot labels.
     The linear discriminant has the same sums and penalty, and differs by a classes-by-classes
-    factor. A class without samples lies at the overall mean.
+    factor. A class without samples lies at the overall mean. A penalty that does not outweigh
+    the errors in the sums is passed over.
     """
     from scipy.linalg import cho_factor, cho_solve
 
     count = moments.counts.sum()
     shares = moments.counts / count
     mean, scale = mean_and_scale(count, moments.sums.sum(0), moments.squares)
-    scale /= np.sqrt(1 + ROUNDING / count * scale**2)
     correlations = moments.products / count
     correlations -= np.outer(mean, mean)
     correlations *= scale
@@ -59,7 +60,10 @@ def solve(
     for penalty in penalties:
         system = correlations.copy()
         system.flat[:: len(system) + 1] += penalty
-        factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
+        try:
+            factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
+        except np.linalg.LinAlgError:
+            continue
         solved = cho_solve(factor, class_means.T, check_finite=False)
         between = np.eye(len(shares)) - shares[:, None] * (class_means @ solved)
         discriminant = solved @ np.linalg.inv(between)

@@ -9,11 +9,8 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 import fedweave
-from fedweave_core.metrics import Score
 from fedweave_core.protocol.moments import Moments, Part, mean_and_scale
-from fedweave_core.stored.model_file import StoredModel
-from server_app.selection import Candidate, better
-from server_app.start.closed_form import solve
+from models.closed_form import solve
 from tests.toy import MODALITIES
 
 
@@ -45,6 +42,15 @@ def test_the_solution_from_sums_is_the_centralised_one():
     np.testing.assert_allclose(logits, reference.decision_function(standard[:, :4]), atol=1e-3)
 
 
+def test_standardised_sums_return_to_the_features_own_units():
+    rng = np.random.default_rng(0)
+    features, labels = rng.normal(size=(30, 3)) * [1, 100, 0] + 7, np.arange(30) % 3
+    mean, factor = np.array([6, 0, 7.0]), np.array([2, 0.01, 0])
+    part = Part(modalities=["a"], columns=[(0, 3)], classes=[0, 1, 2])
+    raw = sums((features - mean) * factor, labels).in_raw_units(part, mean, factor)
+    np.testing.assert_allclose(raw.flatten(), sums(features, labels).flatten())
+
+
 def test_a_constant_feature_is_switched_off():
     values = np.float32([[1e6 + 0.1, 0, 1e-9], [1e6 + 0.1, 0, 3e-9]]).astype(float)
     mean, scale = mean_and_scale(2, values.sum(0), np.square(values).sum(0))
@@ -54,17 +60,16 @@ def test_a_constant_feature_is_switched_off():
 @settings(max_examples=6, derandomize=True, deadline=None)
 @given(st.integers(2, 60), st.sampled_from([0.01, 0.1, 10.0]), st.integers(0, 99))
 def test_the_start_does_not_depend_on_the_partition(manifest, devices, alpha, seed):
-    def start(**fleet):
+    def probabilities(**fleet):
         with tempfile.TemporaryDirectory() as out:
-            result = fedweave.run(data=manifest, modalities=MODALITIES, rounds=1, out=out, **fleet)
-            return dict(StoredModel.read(result.folder).start)
+            result = fedweave.run(data=manifest, modalities=MODALITIES, rounds=0, out=out, **fleet)
+            return fedweave.load(result.folder).predict(manifest).filter(like="probability_")
 
     split, whole = (
-        start(devices=devices, dirichlet_alpha=alpha, seed=seed),
-        start(devices=1),
+        probabilities(devices=devices, dirichlet_alpha=alpha, seed=seed),
+        probabilities(devices=2, partition="iid"),
     )
-    for name in whole:
-        np.testing.assert_allclose(split[name], whole[name], rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(split, whole, atol=2e-3)
 
 
 @pytest.mark.parametrize("gaps", [{"missing_rate": 0.6}, {"existence_rate": 0.3, "devices": 12}])
@@ -77,28 +82,11 @@ def test_the_start_serves_every_modality_set_despite_gaps(train, gaps):
 
 
 def test_wide_features_are_summed_in_blocks(train, monkeypatch):
-    monkeypatch.setattr("server_app.start.planning.MAX_BLOCK", 4)
-    monkeypatch.setattr("server_app.start.planning.MAX_JOINT", 8)
+    monkeypatch.setattr("fedweave_core.protocol.planning.MAX_BLOCK", 4)
+    monkeypatch.setattr("fedweave_core.protocol.planning.MAX_JOINT", 8)
     assert train(rounds=1, learning_rate=1e-9).summary["macro_f1"] > 0.9
 
 
 def test_bad_training_cannot_lose_the_start(train):
     wild = train(learning_rate=50, rounds=5).summary
     assert wild["best_round"] == 0 and wild["macro_f1"] > 0.9
-
-
-def test_a_lone_node_does_not_choose_the_model():
-    wide = Candidate(3, None, dict.fromkeys("abc", Score(10, 0.8, 0.8)))
-    lone = Candidate(9, None, {"a": Score(10, 1.0, 1.0)})
-    assert better(wide, lone, closed_form=False) is better(lone, wide, closed_form=False) is wide
-
-
-def test_rounds_are_compared_on_the_nodes_that_validated_both():
-    best = Candidate(3, None, {"easy": Score(10, 0.9, 0.9), "hard": Score(10, 0.5, 0.5)})
-    assert (
-        better(best, Candidate(4, None, {"easy": Score(10, 0.8, 0.8)}), closed_form=False) is best
-    )
-    assert (
-        better(best, Candidate(4, None, {"hard": Score(10, 0.6, 0.6)}), closed_form=False).round
-        == 4
-    )

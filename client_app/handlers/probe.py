@@ -1,0 +1,16 @@
+"""Report each device's training loss."""
+
+import numpy as np
+from scipy.special import log_softmax
+
+from client_app.workbench import Workbench
+from fedweave_core.protocol.messages.probe import Probe, Probed
+from fedweave_core.protocol.messages.train import MAX_LOSS
+
+
+def probe(request: Probe, bench: Workbench) -> Probed:
+    evaluator, own = bench.evaluator(request.start), bench.splits["train"]
+    logits = evaluator.classifier.logits(request.models, evaluator.encoded("train"))
+    by_row = np.fmin(-log_softmax(logits, axis=1)[np.arange(len(logits)), own.labels], MAX_LOSS)
+    names = {number: name for name, number in bench.data.numbers.items()}
+    return Probed(losses={names[n]: float(by_row[rows].mean()) for n, rows in own.rows_of.items()})

@@ -1,0 +1,56 @@
+"""The closed-form start from one device's samples alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from client_app.data.arrays import SampleArrays
+from client_app.learning.contests import contest_sums
+from client_app.learning.local_sums import part_weights, scale_sums, standard_sums
+from fedweave_core.modality import set_name
+from fedweave_core.protocol.messages.trial import Contest, Verdict
+from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.protocol.moments import mean_and_scale
+from fedweave_core.protocol.planning import joinable, plan_covariances
+from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES
+from models.linear_start import Scaling, Solution
+from models.start_selection import choose_solution
+
+
+def solve_alone(
+    modalities: Sequence[str], training: SampleArrays, validation: SampleArrays, spec: ModelSpec
+) -> Solution:
+    """The same steps that the fleet takes through its sums."""
+    scaling, joint = Scaling.without_data(spec), joinable(modalities, spec)
+    for name in modalities:
+        own = training.select(training.present[:, spec.modalities.index(name)])
+        if len(own.labels):
+            sums = scale_sums(own.raw[:, spec.columns[name]], own.owners, own.digests, veil="")
+            scaling = scaling.standardising(spec, name, *mean_and_scale(*sums))
+
+    classes = {}
+    for members in filter(None, [joint, *([name] for name in modalities)]):
+        labels = training.labels[training.present[:, spec.places_of(members)].all(1)]
+        classes[set_name(members)] = np.flatnonzero(
+            np.bincount(labels) >= MIN_SUMMED_SAMPLES
+        ).tolist()
+    names = np.array(spec.modalities)
+    held = [set(names[row].tolist()) for row in np.unique(training.trust == 1, axis=0)]
+    parts = []
+    for part in plan_covariances(spec, modalities, joint, held, classes).parts:
+        weights = part_weights(part, training, spec)
+        moments = standard_sums(part, training, weights, scaling.mean, scaling.factor)
+        parts.append((part, moments.in_raw_units(part, scaling.mean, scaling.factor)))
+
+    reach = scaling.reach(spec)
+    centred, ones = (
+        (validation.raw - scaling.mean).clip(-reach, reach),
+        np.ones(len(validation.raw)),
+    )
+
+    def judge(contests: Sequence[Contest], prior: np.ndarray) -> list[Verdict | None]:
+        return [
+            c.verdict(contest_sums(c, validation, centred, prior, ones, spec)) for c in contests
+        ]
+
+    return choose_solution([parts], spec, scaling.mean, judge)

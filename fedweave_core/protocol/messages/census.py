@@ -1,0 +1,62 @@
+"""The first, small sum: the fleet's classes, and the mean and spread of each feature."""
+
+from typing import Any
+
+import numpy as np
+
+from fedweave_core.protocol import name_table
+from fedweave_core.protocol.messages.base import Contribution, SumRequest
+from fedweave_core.protocol.secure_sum.ring import Slot
+
+CLASSES = "classes"
+LARGEST_FEATURE = 2.0**60
+
+# Nothing is known of the features' size yet, so each number travels as whole digits of these.
+_DIGITS = 2.0 ** np.arange(128, -97, -32)
+
+
+class Census(SumRequest[Contribution]):
+    """Its `spec` needs no classes.
+
+    For each class, a node counts its training samples that have each of `sets`, and for the empty
+    set its validation samples too. A count is exact while it is small, and otherwise a random
+    number that is not small.
+    """
+
+    sets: list[list[str]]
+    # The modalities to measure, and the samples that a device needs for its part to count.
+    scales: dict[str, int]
+
+    def class_slot(self) -> Slot:
+        length = name_table.table_length(len(self.sets))
+        return Slot(name=CLASSES, length=length, bound=name_table.BOUND)
+
+    def scale_slot(self, modality: str) -> Slot:
+        length = (1 + 2 * self.spec.sensors[modality].features) * len(_DIGITS)
+        return Slot(name=f"scale/{modality}", length=length, bound=name_table.BOUND)
+
+    def read(self, reply: Any) -> Contribution:
+        return self.check_addends(Contribution.model_validate(reply))
+
+    def check_total(self, name: str, total: np.ndarray) -> None:
+        if name == CLASSES:
+            super().check_total(name, total)
+            return
+        count, sums, squares = read_scale(total)
+        if count <= 0 or (sums**2 > count * squares * (1 + 1e-6) + 1e-20).any():
+            raise ValueError("no samples have such a mean and spread")
+
+
+def write_scale(count: float, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    rest, digits = np.concatenate([[count], sums, squares]), []
+    for unit in _DIGITS:
+        digits.append(np.trunc(rest / unit))
+        rest = rest - digits[-1] * unit
+    return np.concatenate(digits)
+
+
+def read_scale(total: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """The weight of the samples, and each feature's sum and sum of squares."""
+    numbers = _DIGITS @ total.reshape(len(_DIGITS), -1)
+    sums, squares = numbers[1:].reshape(2, -1)
+    return float(numbers[0]), sums, squares

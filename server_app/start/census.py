@@ -1,0 +1,122 @@
+"""The first, small sum: which classes the fleet has, and how its features are scaled."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedweave_core.errors import DataError, RunError
+from fedweave_core.modality import set_name
+from fedweave_core.protocol.messages.census import CLASSES, Census, read_scale
+from fedweave_core.protocol.model_spec import MAX_CLASSES
+from fedweave_core.protocol.moments import mean_and_scale
+from fedweave_core.protocol.name_table import read_table
+from fedweave_core.protocol.planning import joinable
+from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES, Policy
+from fedweave_core.readers.spelling import name_key
+from fedweave_core.settings import Settings
+from models.linear_start import Scaling
+from server_app.sums.coverage import Holdings
+from server_app.sums.summation import Summation, Wanted
+
+SCALE_SAMPLES = 5  # a device with fewer cannot tell a fault from its usual values
+
+
+@dataclass(frozen=True)
+class CensusResult:
+    """What the census found. Its counts are exact only while they are small."""
+
+    shared: list[str]  # the modalities that enough devices have for a sum
+    joint: list[str]  # those, if they can be summed together too
+    counts: Mapping[str, Mapping[str, float]]  # by class, then by modality set; "" for any
+    scaling: Scaling
+
+    def summable(self, classes: Sequence[str], policy: Policy) -> dict[str, list[int]]:
+        """By modality set, the numbers of the classes that have enough samples for a sum."""
+        found = {name_key(name): counts for name, counts in self.counts.items()}
+        least = MIN_SUMMED_SAMPLES if policy.hides_devices else 1
+        summable: dict[str, list[int]] = defaultdict(list)
+        for number, name in enumerate(classes):
+            counts = found.get(name_key(name), {})
+            for members, count in counts.items():
+                if count >= least and counts[""] >= policy.class_samples:
+                    summable[members].append(number)
+        return summable
+
+
+def take_census(
+    summation: Summation, holdings: Holdings, modalities: Sequence[str], *, measure: bool
+) -> CensusResult:
+    """Count the classes on the devices of `holdings`, and `measure` the shared modalities."""
+    fleet = summation.fleet
+    rows = {name: holdings.having([name]).rows for name in modalities}
+    shared = [name for name in modalities if holdings.can_be_summed(rows[name])]
+    joint = joinable(shared, fleet.spec)
+    joint = joint if holdings.can_be_summed(holdings.having(joint).rows) else []
+    least = {name: _least_samples(rows[name], holdings) for name in shared if measure}
+    sets = [[], *([name] for name in shared), *([joint] if joint else [])]
+    request = Census(**fleet.terms, sets=sets, scales=least)
+    wanted = [Wanted(request.class_slot(), holdings.having().devices)]
+    for name, count in least.items():
+        devices = frozenset(device for device, own in rows[name].items() if own >= count)
+        wanted.append(Wanted(slot := request.scale_slot(name), devices, topic=slot.name))
+    totals = summation.insist(request, wanted).totals
+    if CLASSES not in totals:
+        raise RunError(
+            "The fleet's classes could not be summed; the warnings above say why. Resume the run "
+            "once two or more devices answer."
+        )
+
+    scaling = Scaling.without_data(fleet.spec)
+    for name in least:
+        if total := totals.get(request.scale_slot(name).name):
+            scaling = scaling.standardising(
+                fleet.spec, name, *mean_and_scale(*read_scale(total.values))
+            )
+    by_class = _by_class(totals[CLASSES].values)
+    counts = {
+        n: dict(zip(map(set_name, sets), c.tolist(), strict=True)) for n, c in by_class.items()
+    }
+    return CensusResult(shared, joint, counts, scaling)
+
+
+def choose_classes(census: CensusResult, settings: Settings) -> tuple[list[str], list[str]]:
+    """The model's classes, and those that have too few samples to be in the start."""
+    least = Policy.of(settings).class_samples
+    enough = sorted(name for name, counts in census.counts.items() if counts[""] >= least)
+    keys = set(map(name_key, enough))
+    rare = [n for n in settings.classes or sorted(census.counts) if name_key(n) not in keys]
+    if len(enough) < 2 and not settings.classes:
+        remedy = " Add samples, or set `secure-sum: false`." * (least > 1 and bool(rare))
+        raise DataError(
+            f"Training needs two or more classes with {least} or more samples each, besides "
+            f"those that test. The data has only {enough or 'none'}.{remedy}"
+        )
+    return settings.classes or enough, rare
+
+
+def _least_samples(rows: Mapping[str, int], holdings: Holdings) -> int:
+    """Tiny devices are measured only where the fleet mostly consists of them."""
+    larger = {device: count for device, count in rows.items() if count >= SCALE_SAMPLES}
+    enough = 2 * sum(larger.values()) >= sum(rows.values()) and holdings.can_be_summed(larger)
+    return SCALE_SAMPLES if enough else 1
+
+
+def _by_class(total: np.ndarray) -> dict[str, np.ndarray]:
+    """Spellings of one class are joined, as they are within a manifest."""
+    try:
+        by_spelling = read_table(total)
+    except ValueError:
+        by_spelling = None
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(by_spelling or ()):
+        spellings[name_key(name)].append(name)
+    if by_spelling is None or len(spellings) > MAX_CLASSES:
+        raise DataError(
+            f"The devices have over {MAX_CLASSES:,} different labels between them, or one of them "
+            "sent a false sum. Check that `label` holds class names."
+        )
+    return {
+        names[0]: np.sum([by_spelling[n] for n in names], axis=0) for names in spellings.values()
+    }

@@ -1,0 +1,55 @@
+"""Have a sensor's only owner solve the start for it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedweave_core.errors import RunError
+from fedweave_core.modality import set_members
+from fedweave_core.progress import log
+from fedweave_core.protocol.messages.solve import OwnClassifier, SolveAlone
+from models.linear_start import LinearClassifier, Solution
+from server_app.nodes.fleet import Fleet
+from server_app.nodes.traffic import array_bytes
+from server_app.sums.coverage import Holdings
+from server_app.sums.summation import ATTEMPTS
+
+
+def solved_by_owners(fleet: Fleet, modalities: Sequence[str], centre: np.ndarray) -> Solution:
+    """Each modality's classifiers, from the device that has the most samples of it."""
+    holdings, owners = Holdings(fleet, "train"), defaultdict(list)
+    for name in modalities:
+        if rows := holdings.having([name]).rows:
+            owners[owner := max(sorted(rows), key=rows.__getitem__)].append(name)
+            log.info("Only %s has enough of '%s', so it solves for it by itself.", owner, name)
+
+    singles: dict[str, LinearClassifier] = {}
+    sets = {}
+    for _ in range(ATTEMPTS):
+        fleet.settle()
+        requests = {
+            node: SolveAlone(**fleet.terms, owners=asked, centre=centre)
+            for node, hosted in fleet.hosted.items()
+            if (asked := {device: names for device, names in owners.items() if device in hosted})
+        }
+        for node, reply in fleet.requests.ask(requests, quorum=1).items():
+            fleet.traffic.imagine(requests[node].owners, up=array_bytes(reply), down=centre.nbytes)
+            singles |= {name: _linear(own) for name, own in reply.singles.items()}
+            for name, own in reply.sets.items():
+                sets[tuple(m for m in fleet.spec.modalities if m in set_members(name))] = _linear(
+                    own
+                )
+            for device in requests[node].owners:
+                del owners[device]
+        if not owners:
+            prior = np.zeros(len(fleet.spec.classes))
+            return Solution(centre, prior, singles, dict(sorted(sets.items())))
+    raise RunError(
+        f"{', '.join(owners)} did not send the start for the sensors that no other device has. "
+        "Run `fedweave doctor` there, and resume the run."
+    )
+
+
+def _linear(own: OwnClassifier) -> LinearClassifier:
+    return LinearClassifier(own.weights, own.bias)

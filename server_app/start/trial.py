@@ -1,0 +1,42 @@
+"""Have the fleet try the start's candidates on its validation samples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedweave_core.protocol.messages.trial import Contest, Trial, Verdict
+from models.linear_start import Scaling
+from models.start_selection import Judge
+from server_app.sums.coverage import Holdings
+from server_app.sums.summation import Summation, Wanted
+
+
+def fleet_judge(summation: Summation, scaling: Scaling) -> Judge:
+    """A contest gets no verdict if its total would show one device's counts by class."""
+    fleet = summation.fleet
+    holdings, reach = Holdings(fleet, "val"), scaling.reach(fleet.spec)
+
+    def judge(contests: Sequence[Contest], prior: np.ndarray) -> list[Verdict | None]:
+        entries, veils, sums = [], [], []
+        for contest in contests:
+            covered = holdings.having(contest.modalities)
+            lone = summation.hides and len(covered.rows) == 1
+            entries.append(contest.model_copy(update={"lone": lone}))
+            veils.append("" if lone else covered.veil)
+            sums.append((covered.devices, "", 1) if lone else (covered.devices, covered.topic, 2))
+        request = Trial(
+            **fleet.terms,
+            centre=scaling.mean,
+            reach=reach,
+            prior=prior,
+            contests=entries,
+            veils=veils,
+        )
+        wanted = [Wanted(request.slot(index), *own) for index, own in enumerate(sums)]
+        totals = summation.insist(request, wanted).totals
+        return [
+            contest.verdict(total.values) if (total := totals.get(want.slot.name)) else None
+            for contest, want in zip(entries, wanted, strict=True)
+        ]
+
+    return judge

@@ -1,0 +1,67 @@
+"""Whose samples a sum would rest on, going by what the devices have declared."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from fedweave_core.modality import set_members
+from fedweave_core.protocol.policy import MIN_CLASS_SAMPLES
+from fedweave_core.samples import Split
+from server_app.nodes.fleet import Fleet
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Some of a split's samples."""
+
+    rows: Mapping[str, int]  # by device
+    # Sums by class over different samples could be subtracted. So in all but one of them, devices
+    # weigh their classes secretly. This names the weights, and is "" for that one.
+    veil: str
+    topic: str
+
+    @property
+    def devices(self) -> frozenset[str]:
+        return frozenset(self.rows)
+
+
+class Holdings:
+    """The samples of one split on some devices, by the set of modalities that they have."""
+
+    def __init__(self, fleet: Fleet, split: Split, devices: Iterable[str] | None = None) -> None:
+        self.split, self._hides = split, fleet.policy.hides_devices
+        self.by_set: dict[frozenset[str], Counter[str]] = {}
+        for device in fleet.devices if devices is None else devices:
+            for name, count in fleet.devices[device].declared.rows.get(split, {}).items():
+                if count and (members := set_members(name).intersection(fleet.spec.sensors)):
+                    self.by_set.setdefault(members, Counter())[device] += count
+        self._all = self._rows(self.by_set)
+
+    def having(self, modalities: Collection[str] = ()) -> Coverage:
+        """The samples that have all of these modalities."""
+        return self.cover(self._rows(own for own in self.by_set if own.issuperset(modalities)))
+
+    def on_owners_of(self, modalities: Collection[str]) -> Coverage:
+        """The samples that have any of these modalities, on devices that have all of them."""
+        rows = self._rows(own for own in self.by_set if not own.isdisjoint(modalities))
+        owners = set(rows).intersection(*(self.having([name]).rows for name in modalities))
+        return self.cover({device: rows[device] for device in owners})
+
+    def cover(self, rows: Mapping[str, int], exact: Mapping[str, int] | None = None) -> Coverage:
+        """These samples, veiled unless they are the `exact` ones, which by default are all."""
+        if not self._hides or dict(rows) == dict(exact or self._all):
+            return Coverage(rows, "", self.split)
+        veil = hashlib.sha256(repr(sorted(rows.items())).encode()).hexdigest()[:16]
+        return Coverage(rows, veil, f"{self.split}/{veil}")
+
+    def can_be_summed(self, rows: Mapping[str, int]) -> bool:
+        """Whether statistics of these samples would be more than those of their largest holder."""
+        others = sum(rows.values()) - max(rows.values(), default=0)
+        return others >= MIN_CLASS_SAMPLES if self._hides else bool(rows)
+
+    def _rows(self, sets: Iterable[frozenset[str]]) -> Counter[str]:
+        rows: Counter[str] = Counter()
+        for members in sets:
+            rows.update(self.by_set[members])
+        return rows

@@ -1,0 +1,193 @@
+"""Record all that reaches the server, lost answers included, and try to read a device from it."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from fedweave_core.errors import RunError
+from fedweave_core.protocol.messages.census import Census
+from fedweave_core.protocol.messages.score import ScoreModel
+from fedweave_core.protocol.messages.statistics import SumStatistics
+from fedweave_core.protocol.messages.train import HITS, LOSS, TALLIES, Train
+from fedweave_core.protocol.messages.trial import Trial
+from fedweave_core.protocol.messages.unmask import Unmask
+from fedweave_core.protocol.secure_sum import shamir
+from fedweave_core.protocol.secure_sum.participant import Participant
+from fedweave_core.protocol.secure_sum.ring import apply_masks
+from tests.toy import GONE, RealFleet, honest, round_of
+
+pytestmark = pytest.mark.usefixtures("impatient")
+TWO = {"modalities": ["wrist", "ankle"]}
+DEVICES = {
+    "a": {**TWO, "classes": ["running", "sitting", "walking"]},
+    "b": {**TWO, "classes": ["running", "sitting"]},
+    "c": {"modalities": ["wrist"], "classes": ["sitting", "walking", "jumping"]},
+    "d": {**TWO, "classes": ["walking", "jumping"]},
+    "e": {**TWO, "classes": ["jumping", "running"]},
+}
+NAMELESS = (HITS, LOSS.name)  # a device's loss and accuracy are not secret
+
+
+@pytest.fixture
+def secrets(monkeypatch):
+    """Each device's true vector, by session, slot and device."""
+    vectors, contribute = {}, Participant.contribute
+
+    def spy(participant, terms, own):
+        vectors.update({(terms.session, slot, participant.name): v for slot, v in own.items()})
+        return contribute(participant, terms, own)
+
+    monkeypatch.setattr(Participant, "contribute", spy)
+    return vectors
+
+
+def readable(fleet, secrets):
+    """The (kind of request, device) of each vector that the server can work out."""
+    answers = [(name, request, a.reply) for name, request, a in fleet.traffic if a.reply]
+    sums = {r.terms.session: r for _, r, reply in answers if "addends" in reply}
+    seeds, shares, unmasked = {}, defaultdict(dict), defaultdict(set)
+    for name, request, reply in answers:
+        for slot, rows in reply["seeds"].items() if isinstance(request, Unmask) else ():
+            circle = sums[request.session].terms.circles[slot]
+            seeds[request.session, slot, name] = rows[0]
+            unmasked[request.session, slot] |= {name, *request.openings[slot].arrived}
+            for owner, row in zip(request.openings[slot].sealed, rows[1:], strict=True):
+                shares[request.session, slot, owner][circle.neighbours(owner).index(name)] = row
+    seeds = {key: shamir.join(held) for key, held in shares.items()} | seeds
+
+    found = set()
+    for name, request, reply in answers:  # take off every mask whose seed is known
+        for slot, addend in reply.get("addends", {}).items():
+            circle, key = request.terms.circles[slot], (request.terms.session, slot, name)
+            entries, peers = addend["entries"].copy(), circle.neighbours(name)
+            known = dict(zip([name, *peers], seeds.get(key, ()), strict=False))
+            for peer in peers:
+                if (theirs := seeds.get((*key[:2], peer))) is not None:
+                    known[peer] = theirs[1 + circle.neighbours(peer).index(name)]
+            for peer, limbs in known.items():
+                seed = [shamir.as_seed(limbs)] * bool(limbs.any())
+                apply_masks(entries, *((seed, []) if peer > name else ([], seed)))
+            true = circle.slot.encode(secrets[key])
+            if slot not in NAMELESS and (entries == true).mean() > 0.5:
+                found.add((type(request), name))
+
+    # Then mix the totals, wherever a device put the same numbers into several.
+    numbers, totals = {}, []
+    for (session, slot), names in unmasked.items():
+        own = {name: secrets[session, slot, name] for name in names}
+        if slot == TALLIES:
+            own = {
+                name: vector.reshape(3 * len(sums[session].validated), -1)[2]
+                for name, vector in own.items()
+            }
+        keys = [(type(sums[session]), n, v.tobytes()) for n, v in own.items() if v.any()]
+        if slot not in NAMELESS:
+            totals.append([numbers.setdefault(key, len(numbers)) for key in keys])
+    matrix = np.zeros((len(totals), len(numbers)))
+    for row, columns in enumerate(totals):
+        matrix[row, columns] = 1
+    within_reach = np.diag(np.linalg.pinv(matrix) @ matrix) > 1 - 1e-6
+    return found | {key[:2] for key, number in numbers.items() if within_reach[number]}
+
+
+def failing(victims, kind, *, unmasking, times=1, number=None):
+    """The victims' answers to the first requests of a kind, or to their unmasking, are lost."""
+    last, lost = {}, defaultdict(int)
+
+    def meddle(name, request, answer):
+        last[name] = last.get(name) if isinstance(request, Unmask) else request
+        meant = isinstance(last[name], kind) and round_of(last[name]) == number
+        if name in victims and meant and isinstance(request, Unmask) == unmasking:
+            lost[name] += 1
+            return GONE if lost[name] <= times else answer
+        return answer
+
+    return meddle
+
+
+@pytest.mark.parametrize("strategy", ["fedmac", "msa", "fedavg"])
+def test_no_vector_or_class_name_of_a_device_can_be_read(tmp_path, secrets, strategy):
+    fleet = RealFleet(tmp_path, DEVICES)
+    summary = fleet.run(strategy=strategy, participation=0.8)
+    assert summary["classes"] == ["jumping", "running", "sitting", "walking"]
+    assert not readable(fleet, secrets)
+
+    received = b"".join(answer.to_bytes() for _, _, answer in fleet.traffic)
+    assert not any(name.encode() in received for name in summary["classes"])
+    fields = {field for _, _, answer in fleet.traffic for field in answer.reply}
+    assert fields == {"addends", "dropped", "seeds", "scores", "unscored", "name"}
+
+
+def test_without_masks_all_of_them_can(tmp_path, secrets, monkeypatch):
+    for module in ("participant", "server"):
+        target = f"fedweave_core.protocol.secure_sum.{module}.apply_masks"
+        monkeypatch.setattr(target, lambda *arguments, **options: None)
+    monkeypatch.setitem(globals(), "apply_masks", lambda *arguments: None)
+    fleet = RealFleet(tmp_path, DEVICES)
+    fleet.run()
+    kinds = (Census, SumStatistics, Trial, Train, ScoreModel)
+    assert readable(fleet, secrets) == {(kind, name) for kind in kinds for name in DEVICES}
+
+
+@pytest.mark.parametrize("times", [1, 9])
+@pytest.mark.parametrize("unmasking", [False, True])
+@pytest.mark.parametrize("kind", [Census, SumStatistics, Trial, Train, ScoreModel])
+def test_nor_when_a_device_drops_out(tmp_path, secrets, kind, unmasking, times):
+    number = 2 if kind is Train else None
+    meddle = failing("d", kind, unmasking=unmasking, times=times, number=number)
+    fleet = RealFleet(tmp_path, DEVICES, meddle)
+    assert fleet.run()["accuracy"] > 0.8
+    assert not readable(fleet, secrets)
+
+
+def test_but_they_could_if_totals_were_not_kept_apart(tmp_path, secrets, monkeypatch):
+    monkeypatch.setattr("server_app.sums.disclosures.Disclosures.allowed", lambda s, t, own: own)
+    fleet = RealFleet(tmp_path, DEVICES, failing("d", Train, unmasking=False, number=2))
+    fleet.run()
+    assert readable(fleet, secrets) == {(Train, "d")}
+
+
+def test_a_sum_whose_unmasking_broke_off_counts_for_all_that_were_in_it(tmp_path, secrets):
+    fleet = RealFleet(tmp_path, dict.fromkeys("abcd", TWO))
+    fleet.meddle = failing("bcd", SumStatistics, unmasking=True, times=9)
+    with pytest.raises(RunError, match="statistics could not be summed"):
+        fleet.run()
+    fleet.meddle, fleet.offline = honest, {"a"}  # the one that had answered
+    assert fleet.run(resume=True)["macro_f1"] > 0.9
+    assert fleet.statistics().summed == {"b", "c"} and not readable(fleet, secrets)
+
+
+def test_the_same_devices_may_be_summed_again(tmp_path, secrets):
+    fleet = RealFleet(tmp_path, dict.fromkeys("abc", TWO))
+    fleet.meddle = failing("bc", SumStatistics, unmasking=True)
+    fleet.run()
+    assert fleet.statistics().summed == set("abc") and not readable(fleet, secrets)
+
+
+def test_a_round_that_is_repeated_after_a_crash_gives_no_update_away(tmp_path, secrets):
+    fleet = RealFleet(tmp_path, dict.fromkeys("abcd", TWO))
+    fleet.run()
+    for path in tmp_path.glob("run/checkpoints/round-*3.*"), [tmp_path / "run/summary.json"]:
+        next(iter(path)).unlink()
+    fleet.offline = {"d"}
+    fleet.run(resume=True)
+    assert not readable(fleet, secrets)
+
+
+def test_the_one_device_without_a_sensor_is_not_the_difference_of_two_sums(tmp_path):
+    fleet = RealFleet(tmp_path, DEVICES)
+    fleet.run()
+    (_, both), (_, wrist) = fleet.statistics().batches[0]
+    difference, true = wrist.counts - both.counts, [24, 0, 24, 24]
+    assert both.counts.tolist() == [72, 96, 60, 60]
+    assert np.abs(difference - true).min() > 0.1 and np.abs(difference - true).max() > 10
+
+
+def test_the_only_owner_of_a_sensor_sends_no_sum_of_it(tmp_path, secrets):
+    fleet = RealFleet(tmp_path, {"a": {}, "b": TWO, "c": TWO})
+    summary = fleet.run()
+    assert fleet.statistics().modalities == {"wrist", "ankle"}
+    assert {tuple(r.frozen) for _, r, _ in fleet.traffic if round_of(r) and r.jobs} == {("chest",)}
+    assert not any("chest" in slot for _, slot, _ in secrets)
+    assert summary["by_modalities"]["chest"]["macro_f1"] > 0.6

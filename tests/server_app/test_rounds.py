@@ -1,0 +1,135 @@
+"""How long a run goes on, and what travels meanwhile."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedweave
+from client_app import node
+from fedweave_core.metrics import Score
+from fedweave_core.protocol.messages.deliver import Deliver
+from fedweave_core.protocol.messages.train import Train
+from fedweave_core.stored.model_file import StoredModel
+from server_app.selection import PATIENCE, PATIENCE_WITH_THE_START, Candidate, better
+from tests.toy import RealFleet, final_state, metrics, round_of
+
+pytestmark = pytest.mark.usefixtures("impatient")
+THREE = {"a": {}, "b": {}, "c": {}}
+WEAK = {"modalities": {"chest": "vector"}, "partition": "iid"}
+
+
+@pytest.fixture
+def rings(tmp_path):
+    """Two classes that no linear classifier separates."""
+    points = np.random.default_rng(0).normal(size=(1500, 2))
+    labels = np.where(np.linalg.norm(points, axis=1) < 1.18, "inner", "outer")
+    table = pd.DataFrame({"label": labels, "point": [f"{x} {y}" for x, y in points]})
+    table.to_csv(tmp_path / "rings.csv", index=False)
+    return {"data": tmp_path / "rings.csv", "modalities": {"point": "vector"}, "partition": "iid"}
+
+
+def test_no_rounds_give_the_start_and_more_can_follow(train):
+    result = train(rounds=0)
+    assert (result.summary["rounds"], metrics(result.folder)) == (0, [])
+    assert result.summary["macro_f1"] > 0.9 < result.summary["val_macro_f1"]
+    assert fedweave.run(out=result.folder, resume=True, rounds=4).summary == train().summary
+
+
+def test_a_run_stops_when_rounds_do_not_help(train):
+    result = train(rounds=None, learning_rate=1e-9, **WEAK)
+    assert (result.summary["rounds"], result.summary["best_round"]) == (
+        PATIENCE_WITH_THE_START + 1,
+        0,
+    )
+    assert fedweave.run(out=result.folder, resume=True).summary == result.summary
+
+
+def test_a_run_goes_on_while_they_do(train, rings):
+    summary = train(rounds=None, **rings).summary
+    assert summary["macro_f1"] > 0.9 > 0.7 > summary["start_val_macro_f1"]
+    assert PATIENCE < summary["rounds"] < 200
+
+
+def test_a_flawless_start_needs_no_patience(train):
+    summary = train(rounds=None).summary
+    assert (summary["val_macro_f1"], summary["rounds"]) == (1, 1)
+
+
+def test_a_round_must_beat_the_start_by_a_standard_error(train):
+    model = StoredModel.read(train(rounds=0).folder)
+    start, later, challenger = (Candidate(number, model) for number in (0, 3, 4))
+
+    def winner(best, macro_f1):
+        found, gain = better(best, challenger, [Score(100, 0, macro_f1), Score(100, 0, 0.8)])
+        return found.round, gain
+
+    assert [winner(start, f1) for f1 in (0.839, 0.841)] == [(0, False), (4, True)]
+    assert [winner(later, f1) for f1 in (0.79, 0.8, 0.81)] == [(3, False), (4, False), (4, True)]
+
+
+def test_rounds_are_still_judged_when_a_device_of_three_is_gone(tmp_path):
+    def meddle(name, request, answer):
+        fleet.offline |= {"c"} if round_of(request) == 2 else set()
+        return answer
+
+    fleet = RealFleet(tmp_path, THREE, meddle)
+    summary = fleet.run(start="random", rounds=8, learning_rate=0.03)
+    last = metrics(tmp_path / "run")[-1]
+    assert last["val_macro_f1"] is None and last["val_accuracy"] > 0.9
+    assert summary["best_round"] > 2 and summary["macro_f1"] > 0.9
+
+
+def test_devices_get_the_start_before_the_rounds_and_keep_the_model_of_the_run_before(tmp_path):
+    def meddle(name, request, answer):
+        if round_of(request) == 1:
+            seen.append(fedweave.load(tmp_path / name / "model").stored.start.closed_form)
+        return answer
+
+    seen, fleet = (
+        [],
+        RealFleet(tmp_path, {name: {"modalities": ["chest"]} for name in "abc"}, meddle),
+    )
+    (tmp_path / "a/model").mkdir(parents=True)
+    (tmp_path / "a/model/model.safetensors").write_bytes(b"of the run before")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("server_app.rounds.better", lambda best, challenger, _: (challenger, True))
+        assert fleet.run()["best_round"] == 3
+    assert seen == [True] * 3
+    assert (tmp_path / "a/model/previous-model.safetensors").read_bytes() == b"of the run before"
+    final = (tmp_path / "run/model.safetensors").read_bytes()
+    assert (tmp_path / "a/model/model.safetensors").read_bytes() == final
+
+
+def test_unchanged_arrays_are_not_sent_again(tmp_path):
+    fleet = RealFleet(tmp_path, THREE)
+    assert fleet.run(rounds=4, width=64)["best_round"] == 0
+    model = 3 * final_state(tmp_path / "run")["model/models/*"].nbytes
+    assert all(model < line["bytes_down"] < 1.3 * model for line in metrics(tmp_path / "run"))
+    starts = [
+        request.start.mean
+        for name, request, _ in fleet.traffic
+        if name == "a" and round_of(request)
+    ]
+    assert len(starts) == 5 and all(mean is starts[0] for mean in starts)
+    assert sum(isinstance(request, Deliver) for _, request, _ in fleet.traffic) == 3
+
+
+def test_a_node_that_has_lost_its_arrays_gets_them_again(tmp_path):
+    def forget(name, request, answer):
+        node._kept[name].clear()
+        return answer
+
+    RealFleet(tmp_path / "plain", THREE).run()
+    RealFleet(tmp_path / "forgetful", THREE, forget).run()
+    np.testing.assert_equal(*(final_state(tmp_path / n / "run") for n in ("plain", "forgetful")))
+
+
+def test_a_restarted_worker_misses_one_round(tmp_path):
+    def restart(name, request, answer):
+        if name == "c" and isinstance(request, Train) and request.round == 2:
+            del node._nodes[name], node._kept[name]
+        return answer
+
+    RealFleet(tmp_path, THREE, restart).run(rounds=5)
+    counts = [line["devices"] for line in metrics(tmp_path / "run")]
+    assert counts[0] == counts[1] == counts[-1] == 3 and counts.count(3) >= 4
