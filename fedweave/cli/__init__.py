@@ -5,6 +5,7 @@ import sys
 import typer
 
 from fedweave.cli import completion, data, deploy, model, pretrain, run, study
+from fedweave.cli.help_page import use_plain_help
 from fedweave_core.errors import FedweaveError
 from fedweave_core.progress import show_log
 
@@ -17,6 +18,7 @@ app = typer.Typer(
 )
 for commands in (run, data, pretrain, model, study, completion, deploy):
     app.add_typer(commands.app)
+use_plain_help(app)
 
 
 def main() -> None:

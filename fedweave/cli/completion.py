@@ -15,9 +15,11 @@ commands = typer.Typer(help="Complete missing images from text.", no_args_is_hel
 app = typer.Typer()
 app.add_typer(commands, name="completion")
 
-ExperimentFile = Annotated[Path, typer.Argument(metavar="EXPERIMENT.yaml")]
+ExperimentFile = Annotated[
+    Path, typer.Argument(metavar="EXPERIMENT.yaml", help="Names the data and its modalities.")
+]
 Model = Annotated[str | None, typer.Option(metavar="NAME_OR_FOLDER", help="The model to load.")]
-Steps = Annotated[int | None, typer.Option(min=1, max=500, help="Denoising steps. [default: 20]")]
+Steps = Annotated[int | None, typer.Option(min=1, max=500, help="Denoising steps. Default: 20.")]
 Copies = Annotated[int, typer.Option(min=1, max=10_000, help="Pictures per prompt.")]
 
 
@@ -25,10 +27,12 @@ Copies = Annotated[int, typer.Option(min=1, max=10_000, help="Pictures per promp
 def serve(
     backend: Annotated[
         str | None,
-        typer.Option(help="feature-diffusion or stable-diffusion. [default: what --model holds]"),
+        typer.Option(help="feature-diffusion or stable-diffusion. Default: what --model holds."),
     ] = None,
     model: Model = None,
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = "127.0.0.1:50061",
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="The address to serve on.")
+    ] = "127.0.0.1:50061",
     cert: Annotated[Path | None, typer.Option(help="TLS certificate, as PEM.")] = None,
     key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
     tokens: Annotated[
@@ -94,8 +98,10 @@ def fit(
 
 @commands.command()
 def preview(
-    prompts: Annotated[list[str], typer.Argument(metavar="PROMPT...")],
-    out: Annotated[Path, typer.Option(metavar="FOLDER")] = Path("previews"),
+    prompts: Annotated[list[str], typer.Argument(metavar="PROMPT...", help="What to draw.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the pictures go.")] = Path(
+        "previews"
+    ),
     model: Model = None,
     copies: Copies = 1,
     steps: Steps = None,
@@ -111,8 +117,10 @@ def preview(
 @commands.command()
 def caption(
     experiment: ExperimentFile,
-    out: Annotated[Path, typer.Option(metavar="CAPTIONS.csv")],
-    model: Annotated[str, typer.Option(metavar="NAME_OR_FOLDER")] = "microsoft/git-base",
+    out: Annotated[Path, typer.Option(metavar="CAPTIONS.csv", help="The CSV to write.")],
+    model: Annotated[
+        str, typer.Option(metavar="NAME_OR_FOLDER", help="The captioning model.")
+    ] = "microsoft/git-base",
     template: Annotated[
         str | None,
         typer.Option(help="Use no model, but a text such as 'a photo of a {label}'."),

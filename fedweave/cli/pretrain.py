@@ -26,7 +26,9 @@ def pretrain(
     ] = None,
     width: Annotated[int, typer.Option(min=1, max=1024, help="Hidden units.")] = 64,
     steps: Annotated[int, typer.Option(min=1, help="Training steps.")] = 1000,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**63 - 1, help="Decides first weights and batches.")
+    ] = 0,
 ) -> None:
     """Pretrain an LSTM extractor on unlabelled recordings."""
     if out.exists():
