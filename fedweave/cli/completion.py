@@ -44,7 +44,7 @@ def serve(
     steps: Steps = None,
 ) -> None:
     """Serve completions over gRPC. Off loopback, TLS and tokens are required."""
-    from completion_service.backend import load_backend
+    from completion_service.loading import load_backend
     from completion_service.server import Endpoint, serving
 
     endpoint = Endpoint(listen, cert=cert, key=key, tokens=tokens)

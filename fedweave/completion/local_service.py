@@ -21,7 +21,8 @@ def local_service(settings: Settings) -> Iterator[Settings]:
         yield settings
         return
 
-    from completion_service.backend import DEFAULT_PIPELINE, load_backend
+    from completion_service.backend import DEFAULT_PIPELINE
+    from completion_service.loading import load_backend
     from completion_service.server import Endpoint, serving
     from fedweave.completion.pairs import experiment_modalities, fit, read_pairs
 

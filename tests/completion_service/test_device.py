@@ -11,7 +11,7 @@ from client_app.completion import client as completion_client
 from client_app.completion.client import Route
 from client_app.completion.training_data import complete
 from client_app.data.extraction import extract_features
-from completion_service.backend import load_backend
+from completion_service.loading import load_backend
 from completion_service.server import Endpoint, serving
 from fedweave_core.errors import SettingsError
 from fedweave_core.modality import Modality

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import safetensors.torch
 
-from completion_service.backend import FITTED_FILE, load_backend
+from completion_service.backend import FITTED_FILE
 from completion_service.fitting import fit_generator
+from completion_service.loading import load_backend
 from fedweave_core.completion import completion_pb2 as pb
 from fedweave_core.errors import DataError, SettingsError
 

@@ -15,7 +15,7 @@ from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from client_app.completion.client import Route, ServiceFailed, connect
-from completion_service.backend import load_backend
+from completion_service.loading import load_backend
 from completion_service.server import QUEUE_LENGTH, QUEUED_PER_DEVICE, Endpoint, serving
 from fedweave_core.completion import completion_pb2 as pb
 from fedweave_core.completion.completion_pb2_grpc import CompletionStub

@@ -17,7 +17,8 @@ from benchmarks.untrained_pipeline import untrained_pipeline
 from client_app.completion.prompts import PromptEncoder
 from client_app.completion.training_data import complete
 from client_app.data.extraction import extract_features
-from completion_service.backend import Abandoned, load_backend
+from completion_service.backend import Abandoned
+from completion_service.loading import load_backend
 from completion_service.server import Endpoint, serving
 from completion_service.stable_diffusion import Painter, StableDiffusion
 from fedweave.cli import app
