@@ -10,11 +10,11 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
-from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality, set_name
 from fedweave_core.readers import read_samples
 from fedweave_core.samples import Cell, MediaFile, SampleTable, Split, Unreadable
 from fedweave_core.settings import Settings
+from fedweave_core.unreadable import require_mostly_readable
 
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 _LISTED = 20
@@ -49,8 +49,7 @@ def inspect_data(settings: Settings, *, decode: bool, models_dir: Path | None = 
         for reason in dict.fromkeys(reasons):
             console.print(f"  {reason}")
     for name, reasons in unreadable.items():
-        if 2 * len(reasons) > sum(cell is not None for cell in table.cells[name]):
-            raise DataError(f"Most of '{name}' is unreadable. Check its kind and its paths.")
+        require_mostly_readable(name, table.cells[name], reasons)
 
 
 def _look_without_decoding(

@@ -11,9 +11,9 @@ from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.progress import log, progress
 from fedweave_core.samples import Cell, MediaFile, SampleTable, Unreadable
+from fedweave_core.unreadable import describe_unreadable, require_mostly_readable
 from models.extractors import Extractor, make_extractor
 
-_REASONS_SHOWN = 5
 _SMALL_JOB = 64  # cells
 _MOST_KEPT = 8
 
@@ -99,20 +99,10 @@ class _Column:
         return [reason for _, reason in sorted(self.failures.items())]
 
     def report(self, strict: bool) -> None:
-        if not self.failures:
-            return
-        bad, given = len(self.failures), sum(cell is not None for cell in self.cells)
-        reasons = list(dict.fromkeys(self.reasons()))
-        shown = "".join(f"\n  {reason}" for reason in reasons[:_REASONS_SHOWN])
-        if len(reasons) > _REASONS_SHOWN:
-            shown += f"\n  and {len(reasons) - _REASONS_SHOWN} more"
-        count = f"{bad} of {given} cells of '{self.name}' are unreadable"
-        if strict and 2 * bad > given:
-            raise DataError(
-                f"{count}. Check the column's kind and its paths, which are relative to the "
-                f"manifest:{shown}"
-            )
-        log.warning("%s, and count as missing:%s", count, shown)
+        if reasons := self.reasons():
+            if strict:
+                require_mostly_readable(self.name, self.cells, reasons)
+            log.warning("%s", describe_unreadable(self.name, self.cells, reasons))
 
     def _take_cached(self, keys: list[bytes], cache: FeatureCache) -> None:
         for key, vector in cache.read(keys):

@@ -42,6 +42,7 @@ def pretrain(
     from fedweave_core.readers.manifest.sheet import Sheet
     from fedweave_core.readers.signals.recording import Track
     from fedweave_core.samples import Unreadable
+    from fedweave_core.unreadable import require_mostly_readable
     from models.extractors import forecaster
 
     modality = Modality.parse({"kind": "signal", "rate": rate, "channels": channel or None})
@@ -50,8 +51,7 @@ def pretrain(
     modality, cells = reader.read(modality, files, learn=True)
     tracks = [cell.steps for cell in cells if isinstance(cell, Track)]
     reasons = [cell.reason for cell in cells if isinstance(cell, Unreadable)]
-    if len(reasons) > len(tracks):
-        raise DataError(f"{len(reasons)} of {len(files)} recordings are unreadable: {reasons[0]}")
+    require_mostly_readable("recordings", cells, reasons)
     for reason in reasons:
         log.warning("Left out %s", reason)
 

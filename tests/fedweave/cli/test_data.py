@@ -33,3 +33,13 @@ def test_a_second_extraction_finds_everything_cached(experiment, tmp_path, monke
     monkeypatch.setenv("FEDWEAVE_CACHE", str(tmp_path / "cache"))
     assert "Extracted 20 new" in CliRunner().invoke(app, ["extract", experiment]).stdout
     assert "Extracted 0 new" in CliRunner().invoke(app, ["extract", experiment]).stdout
+
+
+def test_pretraining_stops_if_most_recordings_are_unreadable(tmp_path):
+    (tmp_path / "good.csv").write_text("x\n" + "1\n2\n" * 50)
+    for name in ("a.npy", "b.npy"):
+        (tmp_path / name).write_text("not an array")
+    arguments = ["pretrain", str(tmp_path), "--out", str(tmp_path / "lstm.safetensors")]
+    result = CliRunner().invoke(app, [*arguments, "--rate", "50", "--steps", "1"])
+    assert isinstance(result.exception, DataError)
+    assert re.match(r"(?s)2 of 3 .*a\.npy", str(result.exception))
