@@ -3,6 +3,7 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from fedweave.shadowing import refuse_shadowing
 from fedweave_core.errors import FedweaveError
 from fedweave_core.quiet import silence_flower
 
@@ -31,4 +32,5 @@ silence_flower()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fedweave' has no attribute '{name}'")
+    refuse_shadowing()
     return pkgutil.resolve_name(f"{_HOMES[name]}:{name}")

@@ -6,6 +6,7 @@ import typer
 
 from fedweave.cli import completion, data, deploy, model, pretrain, run, study
 from fedweave.cli.help_page import use_plain_help
+from fedweave.shadowing import refuse_shadowing
 from fedweave_core.errors import FedweaveError
 from fedweave_core.progress import show_log
 
@@ -25,6 +26,7 @@ def main() -> None:
     """Run a command. An error that users can act on is shown without a traceback."""
     show_log()
     try:
+        refuse_shadowing()
         app()
     except (FedweaveError, OSError) as error:
         sys.exit(f"Error: {error}")
