@@ -72,8 +72,9 @@ def test_a_template_names_the_label_and_says_so(settings, tmp_path, caplog):
     assert "label-informed" in caplog.text
 
 
-def test_another_file_is_never_overwritten(settings):
-    before = settings.data.read_bytes()
-    with pytest.raises(DataError):
-        write_captions(settings, settings.data, model="", template="a {label}")
-    assert settings.data.read_bytes() == before
+@pytest.mark.parametrize("text", ["photo,label\n0.png,a\n", "image,caption,label\n0.png,dark,a\n"])
+def test_another_file_is_never_overwritten(settings, tmp_path, text):
+    (out := tmp_path / "mine.csv").write_text(text)
+    with pytest.raises(DataError, match=r"mine\.csv"):
+        write_captions(settings, out, model="", template="a {label}")
+    assert out.read_text() == text

@@ -1,7 +1,9 @@
+import socket
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from client_app.completion.training_data import complete
 from client_app.data.extraction import extract_features
 from completion_service.loading import load_backend
 from completion_service.server import Endpoint, serving
+from fedweave_core.completion import completion_pb2 as pb
 from fedweave_core.errors import SettingsError
 from fedweave_core.modality import Modality
 from fedweave_core.node_config import NodeConfig
@@ -96,6 +99,16 @@ def test_completions_are_asked_for_once_and_do_not_depend_on_the_node(
     np.testing.assert_allclose(share, whole[[299, 5]], atol=1e-3)
 
 
+def test_another_method_or_model_reuses_no_completion(service):
+    table = table_of([[1, 0]])
+    completed(table, service=service.address)
+    completed(table, method="linear", service=service.address)
+    assert len(service.batches) == 2
+    service.backend.description.model_id = "fitted again"
+    completed(table, method="linear", service=service.address)
+    assert len(service.batches) == 3
+
+
 def test_a_killed_service_leaves_masks_and_the_finished_completions(
     fitted, service_process, monkeypatch, caplog
 ):
@@ -134,6 +147,14 @@ def test_misshapen_features_are_not_trained_on(service, reply, caplog):
     service.backend.complete = lambda *_: [np.array(reply)]
     assert not completed(table_of([[1, 2]]), service=service.address).present["photo"].any()
     assert "misshapen" in caplog.text
+
+
+def test_features_that_are_not_finite_are_not_trained_on(service, monkeypatch, caplog):
+    reply = pb.CompleteReply(features=[np.float32([1, np.nan, 3]).tobytes()])
+    careless = SimpleNamespace(CompleteReply=lambda features: reply)  # the real service checks too
+    monkeypatch.setattr("completion_service.server.pb", careless)
+    assert not completed(table_of([[1, 2]]), service=service.address).present["photo"].any()
+    assert "not finite" in caplog.text
 
 
 @pytest.mark.parametrize("role", ["image", "text"])
@@ -180,6 +201,22 @@ def test_no_route_leaves_the_machine_without_consent_tls_and_a_token(tmp_path):
             Route.permitted(options, NodeConfig(**own, **given))
     node = NodeConfig(**own, completion_ca=ca, completion_token_file=token)
     assert Route.permitted(options, node) == Route(elsewhere, b"certificate", "secret")
+    assert "secret" not in repr(Route.permitted(options, node))
+
+
+@pytest.mark.parametrize("host", ["192.168.1.2", "0.0.0.0", "[fd00::1]", "localhost.invalid"])
+def test_a_nearby_host_counts_as_another_machine(host):
+    with pytest.raises(SettingsError, match="another machine"):
+        Settings.parse({"completion": {"service": f"{host}:50061"}})  # never dialled
+
+
+def test_a_proxy_in_the_environment_is_not_used_for_this_machine(service, monkeypatch):
+    for name in ("no_proxy", "no_grpc_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))  # it does not listen, so a call through it would fail
+        monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        assert completed(table_of([[1, 2]]), service=service.address).present["photo"].all()
 
 
 def test_text_noise_reaches_its_share_of_rows_whichever_node_holds_them():

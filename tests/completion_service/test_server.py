@@ -149,6 +149,8 @@ def test_a_real_service_with_tls_and_tokens(backend, fitted, tmp_path, service_p
             assert is_healthy(channel)
             code = status(CompletionStub(channel).Complete, batch(backend))
             assert code == StatusCode.UNAUTHENTICATED
+            code = status(CompletionStub(channel).Describe, pb.DescribeRequest())
+            assert code == StatusCode.UNAUTHENTICATED
         with grpc.insecure_channel(at) as channel:
             code = status(CompletionStub(channel).Complete, batch(backend))
             assert code == StatusCode.UNAVAILABLE
@@ -174,6 +176,8 @@ def test_an_unsafe_or_wrong_endpoint_is_refused_before_anything_listens(tmp_path
     for options in ({}, {"tokens": tokens}, {"cert": cert, "key": key}):
         with pytest.raises(SettingsError, match="needs --cert, --key and --tokens"):
             Endpoint("0.0.0.0:50061", **options)
+    with pytest.raises(SettingsError, match="together"):  # or it would serve without TLS
+        Endpoint("127.0.0.1:0", cert=cert, tokens=tokens)
     with pytest.raises(SettingsError, match="HOST:PORT"):
         Endpoint("50061")
     with pytest.raises(SettingsError, match="PEM"):
