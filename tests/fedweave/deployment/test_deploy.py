@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -83,6 +84,10 @@ def test_typed_text_stays_text():
     service = Service(bundle / "fedweave-node.service", Path(), "pi")
     assert service.command[0] == f"/opt/{AWKWARD}/venv/bin/flower-supernode"
     assert AWKWARD in Service(Path("fleet/units/fedweave-completion.service"), Path(), "").command
+    # `Service` reads these alike with or without their escapes. systemd does not.
+    unit = Path("fleet/units/fedweave-completion.service").read_text()
+    assert r'--model "my \"data\" 100%%h $$HOME é;#"' in unit
+    assert "%" not in (unit + (bundle / "fedweave-node.service").read_text()).replace("%%", "")
     variables = (bundle / "install.sh").read_text().partition("bundle=")[0]
     shown = subprocess.check_output(["sh", "-c", variables + 'printf %s "$home"'], text=True)
     assert shown == f"/opt/{AWKWARD}"
@@ -132,6 +137,7 @@ def test_a_bundle_installs_only_what_its_modalities_need():
         (["add-node", "..", "--data", "s.csv"], "cannot be used"),
         (["add-node", "b", "--data", "s.csv", "--modality", "foto"], "Did you mean 'photo'"),
         (["add-node", "b", "--data", "s.csv", "--home", "/a\nUser=root"], "unit file"),
+        (["add-node", "b", "--data", "s.csv", "--home", "/a\\"], "unit file"),
         (["add-node", "b", "--data", "s.csv", "--home", "here"], "absolute path"),
         (["add-node", "b", "--data", "s.csv", "--fleet", "new"], "not a fleet folder"),
         (["remove-node", "pie"], "Did you mean 'pi'"),
@@ -157,7 +163,8 @@ def test_a_removed_device_can_return_with_a_new_key():
     assert json.loads((run / "delivered.json").read_text()) == ["other"]
     assert json.loads(Path("fleet/tokens.json").read_text()) == {}
     deploy("add-node", "pi", "--data", "s.csv")
-    assert read_fleet(Path("fleet")).devices["pi"].public_key != old.public_key
+    new = read_fleet(Path("fleet")).devices["pi"]
+    assert new.public_key != old.public_key and new.token_hash != old.token_hash
 
 
 def test_renewal_keeps_the_keys_and_covers_new_names():
@@ -183,6 +190,19 @@ def test_only_the_proxy_leaves_loopback(options, address):
     init(*options)
     assert f"listen {address}:" in Path("fleet/nginx.conf").read_text()
     assert "--host 127.0.0.1 " in Path("fleet/units/fedweave-link.service").read_text()
+
+
+def test_the_generated_services_keep_their_guards():
+    """The real fleet's tests try some of these out, but are skipped without nginx."""
+    init("--host", "hub.test")
+    deploy("add-node", "pi", "--data", "s.csv")
+    link = Path("fleet/units/fedweave-link.service")
+    assert "--enable-supernode-auth" in Service(link, Path(), "").command
+    assert re.search(r'^InaccessiblePaths=.*/ca\.key" .*/bundles"$', link.read_text(), re.M)
+    proxy = " ".join(Path("fleet/nginx.conf").read_text().split())
+    assert "location / { return 403; }" in proxy and "proxy_ssl_verify on;" in proxy
+    node = Service(Path("fleet/bundles/pi/fedweave-node.service"), Path(), "").command
+    assert node[node.index("--host") + 1] == "127.0.0.1"
 
 
 def test_doctor_names_each_fault_with_its_remedy(monkeypatch):
