@@ -137,6 +137,19 @@ def test_files_are_found_by_content_and_read_again_only_when_changed(tmp_path, p
     assert extract("audio", cells, extractor=plugin).values["m"][:, 0].tolist() == [9, 3, 9]
 
 
+def test_a_new_file_is_read_again_as_a_coarse_clock_could_hide_a_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(media, "_COARSEST_FILE_CLOCK_NS", 3600 * 10**9)
+    (tmp_path / "a.bin").write_bytes(b"1")
+    assert media.file_stamp(tmp_path / "a.bin") is None
+
+
+def test_stretches_of_a_file_and_shapes_of_an_array_have_their_own_keys(tmp_path):
+    (path := tmp_path / "a.bin").write_bytes(b"1")
+    cells = [MediaFile(path, start=start, end=end) for start, end in ((0, 2), (1, 2), (0, 1))]
+    cells += [np.zeros((2, 3)), np.zeros((3, 2))]
+    assert len(set(feature_cache.content_keys(cells))) == 5
+
+
 def test_options_and_code_of_a_plugin_are_in_its_fingerprint(tmp_path, plugin):
     assert extract("text", ["2"], extractor=plugin).values["m"] == 2
     assert extract("text", ["2"], extractor=plugin, options={"factor": 3}).values["m"] == 6
@@ -179,7 +192,9 @@ def test_processes_share_a_new_cache(plugin):
 
 def test_only_the_owner_can_read_the_cache(cache):
     extract("vector", vectors([1]))
-    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in cache.rglob("*")} == {0}
+    paths = [cache, *cache.rglob("*")]
+    assert any(path.suffix == ".sqlite" for path in paths)
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths} == {0}
 
 
 def test_a_damaged_cache_names_its_file(cache):
