@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedweave_core.errors import DataError
-from fedweave_core.readers.splits.by_hash import split_by_hash
+from fedweave_core.readers.splits.by_hash import split_by_hash, with_validation
+from fedweave_core.samples import SampleTable
 
 NOTE = {"note": "text"}
 SIDES = {"train", "val", "test"}
@@ -49,6 +50,25 @@ def test_copies_of_a_file_stay_together(read, tmp_path):
     assert set(table.splits) == SIDES
 
 
+def test_a_text_retyped_in_another_case_and_spacing_is_a_copy(read):
+    text = notes(range(60))
+    splits = read("label,note\n" + text + text.replace("note ", "NOTE  "), NOTE).splits
+    assert splits[:60] == splits[60:]
+
+
+def test_groups_that_share_a_row_stay_together(read):
+    text = notes(range(60), lambda n: f",first {n}") + notes(range(60), lambda n: f",second {n}")
+    splits = read("label,note,group\n" + text, NOTE).splits
+    assert splits[:60] == splits[60:]
+
+
+def test_a_reader_s_groups_stay_whole_when_validation_is_carved():
+    groups = [str(n // 10) for n in range(100)]
+    table = with_validation(SampleTable({}, {}, ["a", "b"] * 50, ["train"] * 100, groups=groups))
+    assert {len(sides) for sides in sides_by(groups, table.splits).values()} == {1}
+    assert "val" in table.splits
+
+
 @pytest.mark.parametrize("count", [3, 4, 10])
 def test_a_group_stays_on_one_side(read, count):
     table = read("label,note,group\n" + notes(range(120), lambda n: f",g{n // 2 % count}"), NOTE)
@@ -83,9 +103,10 @@ def test_windows_never_overlap_across_sides(read, tmp_path, recordings):
         assert {len(s) for s in sides_by(table.source_rows, table.splits).values()} == {1}
 
 
-def test_one_log_with_labelled_stretches_is_split_in_time(read, tmp_path):
+@pytest.mark.parametrize("labels", ["ab" * 19, "a" * 19 + "b" * 19], ids=["mixed", "in turn"])
+def test_one_log_with_labelled_stretches_is_split_in_time(read, tmp_path, labels):
     np.save(tmp_path / "day.npy", np.arange(2000))
-    rows = "".join(f"{'ab'[n % 2]},day.npy,{50 * n},{50 * n + 60}\n" for n in range(38))
+    rows = "".join(f"{labels[n]},day.npy,{50 * n},{50 * n + 60}\n" for n in range(38))
     table = read("label,wrist,start,end\n" + rows, {"wrist": "signal"})
     steps = np.concatenate(table.cells["wrist"]).ravel().tolist()
     assert {len(s) for s in sides_by(steps, np.repeat(table.splits, 60)).values()} == {1}

@@ -8,6 +8,7 @@ from fedweave_core.metrics import confusion, score, tally
 from fedweave_core.modality import Modality
 from fedweave_core.samples import SampleTable
 from fedweave_core.settings import Settings
+from fedweave_core.simulation.hold_out import held_out_rows
 from fedweave_core.simulation.partition import deal, draw_sensors, partition
 
 
@@ -51,6 +52,18 @@ def test_named_devices_are_kept_split_or_pooled():
     assert partition(data, Settings(devices=4)).names[0] == "device-1"
     with pytest.raises(SettingsError, match="cannot fill 5000 devices"):
         partition(data, Settings(devices=5000))
+
+
+@pytest.mark.parametrize(("subjects", "devices"), [(0, 5), (3, 3), (3, 6)])
+def test_devices_own_every_sample_but_those_of_the_test(subjects, devices):
+    data = table(subjects=subjects)
+    owners = partition(data, Settings(devices=devices)).owners
+    assert ((owners < 0) == (np.array(data.splits) == "test")).all()
+
+
+def test_the_operator_s_pairs_come_from_training_alone():
+    data = table()
+    assert {data.splits[row] for row in held_out_rows(data, 0.3)} == {"train"}
 
 
 def test_missing_rate_touches_only_training_samples_and_leaves_each_one_modality():
