@@ -29,7 +29,12 @@ def experiment(folder, text):
         ("learning-rate: .nan", "'learning-rate'.*finite"),
         ("rounds: 1\nRounds: 2", "'Rounds' is given twice"),
         ("classes: " + "[" * 5000, "nests more than"),
+        ("rounds: &n 5\nseed: *n", "aliases are not read"),
+        ("rounds: !!python/object/apply:int [5]", "not valid YAML"),
+        pytest.param("#" * 10**6, "over 1 MB", id="too large"),
         ("strategy: msa\nprivacy-epsilon: 3", "looks at single devices"),
+        ("strategy: fedcor\nprivacy-epsilon: 3", "looks at single devices"),
+        ("strategy: autofed\nprivacy-epsilon: 3", "looks at single devices"),
     ],
 )
 def test_a_bad_setting_is_named_with_its_file(tmp_path, line, message):

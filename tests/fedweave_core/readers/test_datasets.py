@@ -104,6 +104,9 @@ def test_uci_har_is_downloaded_once_and_a_broken_download_is_not_kept(tmp_path, 
         with pytest.raises(DataError, match="not a whole zip"):
             dataset("uci-har")
         write(served, {"har.zip": zipped(har_files())})
+        with monkeypatch.context() as patch, pytest.raises(DataError, match="far larger"):
+            patch.setattr(uci_har, "ZIP_BYTES", 100)
+            dataset("uci-har")
         assert len(dataset("uci-har")) == 20
         (served / "har.zip").unlink()
         assert len(dataset("uci-har")) == 20

@@ -57,9 +57,12 @@ def test_a_bad_manifest_is_named_with_its_line(read, text, message):
         read(text, NOTE)
 
 
-def test_too_many_rows_are_refused(read, monkeypatch):
-    monkeypatch.setattr(sheet, "MAX_ROWS", 3)
-    with pytest.raises(DataError, match="over 3 rows"):
+@pytest.mark.parametrize(
+    ("limit", "message"), [("MAX_ROWS", "over 3 rows"), ("MAX_BYTES", "Move long cells")]
+)
+def test_too_large_a_manifest_is_refused(read, monkeypatch, limit, message):
+    monkeypatch.setattr(sheet, limit, 3)
+    with pytest.raises(DataError, match=message):
         read(CLEAN, NOTE)
 
 
@@ -120,13 +123,18 @@ def test_a_vector_is_numbers_or_a_file(read, tmp_path, cell):
 
 
 def test_a_bad_vector_is_unreadable_and_the_rest_stand(read, tmp_path):
-    np.save(tmp_path / "pickled.npy", np.array([{}]), allow_pickle=True)
+    class Tripwire:
+        def __reduce__(self):
+            return (tmp_path / "unpickled").touch, ()
+
+    np.save(tmp_path / "pickled.npy", np.array([Tripwire()]), allow_pickle=True)
     cells = ["1 2", "3 4", "1 2 3", "one two", "1 nan", "1 1e60", "gone.npy", "pickled.npy"]
     text = "label,v\n" + "".join(f"a,{cell}\n" for cell in cells)
     vectors = read(text, {"v": "vector"}, own_device=True).cells["v"]
     assert [isinstance(v, Unreadable) for v in vectors] == [False] * 2 + [True] * 6
     assert "line 4: 3 numbers" in vectors[2].reason
     assert "gone.npy" in vectors[6].reason
+    assert not (tmp_path / "unpickled").exists()
 
 
 def test_prediction_takes_any_subset_and_python_values():

@@ -176,3 +176,9 @@ def test_signals_of_unknown_rates_are_cut_together_only_if_equally_long(read, tm
 
 def test_a_recording_shorter_than_the_window_stays_whole(signal):
     assert [len(window) for window in signal(log(), window=100).cells["wrist"]] == [40]
+
+
+def test_too_many_windows_are_refused(signal, monkeypatch):
+    monkeypatch.setattr("fedweave_core.readers.manifest.windows.MAX_SAMPLES", 3)
+    with pytest.raises(DataError, match="over 3 windows"):
+        signal(log(), window=10)

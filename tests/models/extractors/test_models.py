@@ -148,6 +148,18 @@ def test_a_checkpoint_in_the_old_format_loads_and_an_incomplete_one_does_not(
         _ = extractor("text", model=str(old)).fingerprint
 
 
+def test_a_checkpoint_cannot_run_code(extractor, minilm, tmp_path):
+    class Tripwire:
+        def __reduce__(self):
+            return (tmp_path / "unpickled").touch, ()
+
+    folder = saved(tmp_path, minilm[0].config, minilm[1])
+    torch.save({"weight": Tripwire()}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(SettingsError, match="Cannot load the model"):
+        _ = extractor("text", model=folder).fingerprint
+    assert not (tmp_path / "unpickled").exists()
+
+
 def test_any_timm_model_from_a_folder(extractor, photo, cosine, tmp_path):
     model = timm.create_model("test_vit").eval()
     timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)

@@ -5,6 +5,7 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms
 
+from fedweave_core.errors import DataError
 from fedweave_core.samples import MediaFile, Unreadable
 from models.extractors import pictures
 from models.extractors.framing import Framing
@@ -95,11 +96,20 @@ def test_a_200_megapixel_jpeg_is_read(tmp_path):
     np.testing.assert_allclose(read(tmp_path / "a.jpg"), 0.2, atol=0.005)
 
 
-def test_a_picture_inside_an_archive(tmp_path, photo):
+def test_a_picture_inside_an_archive(tmp_path, photo, monkeypatch):
     photo.save(tmp_path / "a.png")
     with zipfile.ZipFile(tmp_path / "all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(tmp_path / "a.png", "in/a.png")
     assert difference(tmp_path / "all.zip", photo, "in/a.png") == 0
+    monkeypatch.setattr("models.extractors.media.MAX_MEMBER_BYTES", 100)
+    with pytest.raises(DataError, match="unpack the archive"):
+        read(tmp_path / "all.zip", "in/a.png")
+
+
+def test_only_the_listed_formats_are_opened(tmp_path, photo):
+    photo.save(tmp_path / "a.jpg", "PCX")  # stands in for EPS, for which Pillow starts a program
+    with pytest.raises(DataError, match="not a picture in a known format"):
+        read(tmp_path / "a.jpg")
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

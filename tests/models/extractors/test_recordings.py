@@ -88,6 +88,12 @@ def test_a_long_recording_must_be_cut(tmp_path, record, monkeypatch):
         streams.read_sound(MediaFile(path, start=9), 16_000)
 
 
+def test_a_video_with_too_large_frames_is_refused(tmp_path, record, monkeypatch):
+    monkeypatch.setattr(streams, "MAX_PIXELS", 64 * 48 - 1)
+    with pytest.raises(DataError, match="megapixels"):
+        next(streams.read_frames(MediaFile(record(tmp_path / "a.mp4", frames=greys(1))), 1))
+
+
 @pytest.mark.parametrize("kind", ["audio", "video"])
 def test_what_is_no_recording_is_named(tmp_path, extractor, record, kind):
     whole = record(tmp_path / "whole.mp4", melody(16_000), codec="aac", frames=greys(10))
