@@ -1,11 +1,13 @@
 import json
 
+import filelock
 import numpy as np
 import pytest
 
 import fedweave
 from fedweave.sweeps.plan import plan_sweep
 from fedweave_core.errors import FedweaveError, RunError
+from server_app.run_folder import LOCK
 
 BASE = "experiment: base.yaml\n"
 # The process dies in the first run with this head, as if memory had run out.
@@ -51,9 +53,10 @@ def test_variants_grid_and_seeds_multiply(sweep_file, tmp_path):
     assert len({name for entry in plan for name in entry.runs}) == 8
 
 
-def test_a_changed_manifest_reuses_no_run(sweep_file, tmp_path):
+def test_a_changed_manifest_or_setting_reuses_no_run(sweep_file, tmp_path):
     before = plan_sweep(sweep_file(BASE), {})[0].runs.keys()
     assert plan_sweep(sweep_file(BASE + "variants: {same: }"), {})[0].runs.keys() == before
+    assert plan_sweep(sweep_file(BASE), {"rounds": 3})[0].runs.keys() != before
     (tmp_path / "data.csv").write_text("label,v\n")
     assert plan_sweep(sweep_file(BASE), {})[0].runs.keys() != before
 
@@ -82,6 +85,13 @@ def test_a_bad_sweep_stops_before_its_first_run(sweep_file, tmp_path, text, over
 def test_a_sweep_leaves_other_folders_alone(sweep_file, tmp_path):
     with pytest.raises(RunError, match="holds other files"):
         fedweave.sweep(sweep_file(BASE), out=tmp_path)
+
+
+def test_two_sweeps_do_not_share_a_folder(sweep_file, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    with filelock.FileLock(out / LOCK), pytest.raises(RunError, match="Another sweep"):
+        fedweave.sweep(sweep_file(BASE), out=out)
+    assert not (out / "sweep.json").exists()
 
 
 def test_a_crash_costs_one_run_and_the_sweep_resumes(sweep_file, tmp_path):

@@ -88,6 +88,11 @@ def test_a_killed_run_has_a_report_and_a_damaged_one_an_error(tmp_path):
         write_report(tmp_path / "elsewhere")
 
 
+def test_a_run_of_another_format_is_not_misread(tmp_path):
+    with pytest.raises(RunError, match="has format 99"):
+        write_report(write_run(tmp_path, format_version=99))
+
+
 def test_a_sweep_is_ranked_by_validation_and_its_names_stay_text(tmp_path):
     scores = {
         "=SUM(A1)": [(0.5, 0.9), (0.5, 0.9)],
