@@ -1,18 +1,17 @@
 """Notice a user's module that hides one of our top-level packages, which have common names."""
 
-from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
 from fedweave_core.errors import FedweaveError
 
-# Not `deploy`: only the commands that need its templates should object to a user's deploy.py.
+# Not `deploy`, whose templates are read by their path.
 PACKAGES = ("client_app", "completion_service", "models", "server_app", "strategies")
 
 
-def refuse_shadowing(packages: Iterable[str] = PACKAGES) -> None:
+def refuse_shadowing() -> None:
     """Raise if one of these names leads to someone else's code. That code is not run."""
-    for name in packages:
+    for name in PACKAGES:
         spec = find_spec(name)  # of the imported module, if there is one
         if spec is None or spec.origin is None:
             continue

@@ -56,7 +56,10 @@ def _parse_yaml(text: bytes | str) -> Any:
             raise yaml.YAMLError(f"it nests more than {MAX_NESTING} levels deep")
         if isinstance(event, yaml.AliasEvent):  # a few lines of these can expand to gigabytes
             raise yaml.YAMLError(f"write the value of *{event.anchor} out; aliases are not read")
-    return yaml.load(text, _StrictLoader)
+    try:
+        return yaml.load(text, _StrictLoader)
+    except ValueError as error:  # such as 2024-13-45, which looks like a date
+        raise yaml.YAMLError(f"a value cannot be read ({error!s:.200}). Quote it") from error
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

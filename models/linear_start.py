@@ -148,6 +148,8 @@ class LinearStart:
     def logits(self, opinions: Any, present: Any) -> Any:
         """Pick the classifier for exactly these modalities, or else add up the single ones."""
         known = present & self.start.covered
+        if not len(self.start.sets):  # ONNX Runtime before 1.32 cannot reduce an empty axis
+            return (opinions * known[..., None]).sum(1) + self.start.prior
         matches = (known[:, None] == self.start.sets).all(-1)
         unmatched = ~matches.any(-1)[:, None]
         chosen = self.xp.concatenate([known & unmatched, matches], 1)

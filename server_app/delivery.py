@@ -23,21 +23,20 @@ def deliver_first_model(fleet: Fleet, folder: RunFolder, content: bytes) -> None
 
 
 def expect_final_model(fleet: Fleet, folder: RunFolder, content: bytes) -> None:
-    """Record who has this model already, and count the traffic of bringing it to the others."""
+    """Count the traffic of the deliveries, and forget who had an earlier final model."""
     first = folder.read_json(FIRST_MODEL) or {}
-    is_first = first.get("sha256") == _digest(content)
     fleet.traffic.imagine(fleet.devices if first else (), down=len(content))
-    fleet.traffic.add(() if is_first else fleet.devices, down=len(content))
-    if fleet.hosting.keeps_model:
-        # Devices may have had another model from this run since then.
-        fresh = is_first and folder.read_json(DELIVERED) is None
-        folder.write_json(DELIVERED, first["devices"] if fresh else [])
+    if first.get("sha256") != _digest(content):
+        fleet.traffic.add(fleet.devices, down=len(content))
+    if folder.read_json(DELIVERED):
+        folder.write_json(DELIVERED, [])
 
 
 def deliver_final_model(requests: Requests, folder: RunFolder) -> None:
     """To every node that is online and may lack it. The folder records who has it."""
     content, first = (folder.path / MODEL_FILE).read_bytes(), folder.read_json(FIRST_MODEL) or {}
-    holders = folder.read_json(DELIVERED) or []
+    if (holders := folder.read_json(DELIVERED)) is None:
+        holders = first["devices"] if first.get("sha256") == _digest(content) else []
     nodes = [n for n in requests.idle_nodes() if requests.roster.name_of(n) not in holders]
     holders = sorted(
         {*holders, *_send(requests, nodes, content, first.get("sha256", ""), quorum=1)}

@@ -12,7 +12,7 @@ from fedweave_core.metrics import Score, score
 from fedweave_core.modality import set_members, set_name
 from fedweave_core.protocol.messages.score import CONFUSION, ScoreModel
 from fedweave_core.stored.model_file import StoredModel
-from server_app.sums.coverage import Holdings
+from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation, Wanted
 
 METRICS = ("accuracy", "macro_f1")
@@ -26,19 +26,19 @@ def score_model(model: StoredModel, left_out: list[str], summation: Summation) -
     ready, common = fleet.requests.ready, fleet.hosting.common_test
     owned = {name: set_name(device.modalities) for name, device in sorted(fleet.devices.items())}
     but_one = [set_name(set(names) - {name}) for name in names if len(names) > 1]
-    holdings = Holdings(fleet, "test")
+    held = SamplesBySet(fleet, "test")
     sets = {
-        name: holdings.on_owners_of(set_members(name))
+        name: held.on_owners_of(set_members(name))
         for name in [set_name(names), *names, *but_one, *sorted(set(owned.values()))]
     }
     veils = {name: covered.veil for name, covered in sets.items()}
     request = ScoreModel(
-        **fleet.terms, start=model.start, models=model.models, sets=veils, left_out=left_out
+        **fleet.data_fields, start=model.start, models=model.models, sets=veils, left_out=left_out
     )
     slots = [request.confusion_slot(), *map(request.set_slot, sets)]
     wanted = [
         Wanted(slot, None if common else covered.devices, covered.topic)
-        for slot, covered in zip(slots, [holdings.having(), *sets.values()], strict=True)
+        for slot, covered in zip(slots, [held.having(), *sets.values()], strict=True)
     ]
     outcome = summation.insist(request, wanted, everyone=True)
     if len(outcome.replies) < fleet.settings.quorum * len(ready):

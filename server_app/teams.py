@@ -22,7 +22,7 @@ class Pooling:
 
 
 @dataclass(frozen=True)
-class LineUp:
+class Teams:
     """A round's teams."""
 
     teams: list[Team]
@@ -30,15 +30,15 @@ class LineUp:
     frozen: list[str]  # modalities that only one of the devices has, so that none may train them
 
 
-def line_up(
+def form_teams(
     cohort: Mapping[str, HostedDevice],
     layout: Mapping[str, slice],
     size: int,
     pooling: Pooling,
     least: int,
-) -> LineUp:
+) -> Teams:
     """Teams of at least `least` devices, for each section of `size` weights."""
-    result = LineUp([], {}, [])
+    result = Teams([], {}, [])
     for modality, where in sections({} if pooling.whole else layout, size):
         owners = [
             name for name, own in cohort.items() if not modality or modality in own.modalities

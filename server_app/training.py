@@ -14,7 +14,7 @@ from server_app.nodes.fleet import Fleet, device_id
 from server_app.nodes.traffic import array_bytes
 from server_app.sums.disclosures import ROUND_TOPIC
 from server_app.sums.summation import Summation, Summed, Wanted
-from server_app.teams import Pooling, line_up
+from server_app.teams import Pooling, form_teams
 from strategies.records import SAMPLES, WEIGHTS
 from strategies.totals import Total
 
@@ -58,12 +58,12 @@ class Training:
         origins = sorted(_origins(messages, model.models).items())
         jobs = {fleet.names[device]: origin for device, origin in origins}
         cohort, size = {n: fleet.devices[n] for n in jobs}, len(next(iter(model.models.values())))
-        plan = line_up(
+        plan = form_teams(
             cohort, self.layout, size, self.pooling, self.least if self.summation.hides else 1
         )
         configs = messages[0].content.config_records.values() if messages else []
         request = Train(
-            **fleet.terms,
+            **fleet.data_fields,
             round=number,
             start=model.start,
             models=model.models,
@@ -109,7 +109,7 @@ class Training:
 
 def probe(fleet: Fleet, model: StoredModel, messages: Sequence[Message]) -> list[Message]:
     """Answer a strategy's own messages with each device's training loss."""
-    request = Probe(**fleet.terms, start=model.start, models=model.models)
+    request = Probe(**fleet.data_fields, start=model.start, models=model.models)
     losses: dict[str, float] = {}
     for node, reply in fleet.requests.ask(dict.fromkeys(fleet.hosted, request)).items():
         losses |= {name: reply.losses[name] for name in fleet.hosted[node] & reply.losses.keys()}

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from fedweave.shadowing import refuse_shadowing
 from fedweave_core.errors import RunError
 
 app = typer.Typer()
@@ -17,11 +16,6 @@ app.add_typer(deploy, name="deploy")
 FleetDir = Annotated[Path, typer.Option("--fleet", metavar="DIR", help="The server's folder.")]
 DeviceName = Annotated[str, typer.Argument(metavar="NAME", help="The device's name.")]
 _FLEET = Path("fleet")
-
-
-@deploy.callback()
-def _check_templates() -> None:
-    refuse_shadowing(["deploy"])
 
 
 @deploy.command()
@@ -143,7 +137,6 @@ def doctor(
     ] = Path(),
 ) -> None:
     """Check this machine, and name the remedy for each fault."""
-    _check_templates()
     from fedweave.deployment.doctor import examine
 
     healthy = True

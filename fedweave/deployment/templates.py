@@ -1,7 +1,6 @@
 """Fill in the templates under deploy/, so that what users typed stays text."""
 
 import json
-import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -42,7 +41,7 @@ def _quoted(value: object) -> str:
 
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("deploy", os.curdir),
+    loader=jinja2.FileSystemLoader(Path(__file__).resolve().parents[2] / "deploy"),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,

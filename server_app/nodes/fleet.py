@@ -15,6 +15,7 @@ from server_app.nodes.admission import agree
 from server_app.nodes.requests import Requests
 
 REMINDER_SECONDS = 300.0
+RETURN_SECONDS = 60.0  # for a restarted worker to read its features again
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Fleet:
         self._most_nodes = 0
 
     @property
-    def terms(self) -> dict[str, Any]:
+    def data_fields(self) -> dict[str, Any]:
         """The fields that every `DataRequest` has."""
         return {"spec": self.spec, "panel": self.panel}
 
@@ -81,8 +82,8 @@ class Fleet:
         self.panel = min(1.0, VALIDATION_PANEL / max(counted, 1))
 
     def settle(self) -> None:
-        """Before a sum that is taken once, wait for every connected node that is still at work."""
-        _wait_for_stragglers(self.requests)
+        """Before a sum that is taken once, give the connected nodes a moment to get ready."""
+        _wait_for_stragglers(self.requests, RETURN_SECONDS)
         self.refresh()
 
 
@@ -92,7 +93,7 @@ def assemble(requests: Requests, spec: ModelSpec | None) -> Fleet:
     most = _wait_for_quorum(requests, settings.min_nodes, 0)
     if not roster.hosting.simulated:
         check_deployable(settings)
-    _wait_for_stragglers(requests)
+    _wait_for_stragglers(requests, RETURN_SECONDS if spec else math.inf)
     while not spec and (slow := sorted(map(roster.name_of, roster.preparing))):
         # The start is most of the model, and one node that joins later cannot be summed into it.
         log.info("Waiting for the features of %s. Stop a node to begin without.", ", ".join(slow))
@@ -104,11 +105,11 @@ def assemble(requests: Requests, spec: ModelSpec | None) -> Fleet:
     return fleet
 
 
-def _wait_for_stragglers(requests: Requests) -> None:
+def _wait_for_stragglers(requests: Requests, seconds: float) -> None:
     def all_heard() -> bool:
         return requests.online <= requests.ready.keys() | requests.roster.complaints.keys()
 
-    requests.wait_until(all_heard, requests.settings.join_timeout)
+    requests.wait_until(all_heard, min(seconds, requests.settings.join_timeout))
 
 
 def _wait_for_quorum(requests: Requests, least: int, most: int) -> int:

@@ -41,7 +41,7 @@ class Traffic:
     ) -> None:
         by_devices: Counter[frozenset[str]] = Counter()
         for slot, devices in uploads:
-            by_devices[frozenset(devices)] += slot.size * slot.bits // 8
+            by_devices[frozenset(devices)] += slot.nbytes
         for devices, size in by_devices.items():
             self.imagine(devices, 0, up=size)
         self.imagine(frozenset().union(*by_devices), 1 + masked, down=array_bytes(request))

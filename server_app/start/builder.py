@@ -13,7 +13,7 @@ from server_app.start.census import CensusResult, choose_classes, take_census
 from server_app.start.solve import solved_by_owners
 from server_app.start.statistics import Statistics, sum_statistics
 from server_app.start.trial import fleet_judge
-from server_app.sums.coverage import Holdings
+from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation
 
 
@@ -28,16 +28,14 @@ class StartBuilder:
 
     def first_statistics(self) -> Statistics:
         """Find the classes, which completes the fleet's `spec`, and take the first sums."""
-        fleet, holdings = self.fleet, Holdings(self.fleet, "train")
-        census = take_census(
-            self.summation, holdings, fleet.spec.modalities, measure=not self.private
-        )
+        fleet, held = self.fleet, SamplesBySet(self.fleet, "train")
+        census = take_census(self.summation, held, fleet.spec.modalities, measure=not self.private)
         classes, left_out = choose_classes(census, fleet.settings)
         fleet.spec = fleet.spec.model_copy(update={"classes": classes})
         statistics = Statistics(fleet.spec, census.scaling, left_out)
         if self.private or self.closed_form:
-            plan = self._plan(census, holdings, census.scaling)
-            if plan.parts and not self._extend(statistics, holdings, plan, census.scaling):
+            plan = self._plan(census, held, census.scaling)
+            if plan.parts and not self._extend(statistics, held, plan, census.scaling):
                 raise RunError(
                     "The devices' statistics could not be summed; the warnings above say why. "
                     "Resume the run once they all answer, or start a new one."
@@ -68,16 +66,16 @@ class StartBuilder:
         newcomers = {fleet.names[device] for device in fleet.available} - statistics.summed
         if newcomers <= self._tried:
             return
-        self._tried, holdings = newcomers, Holdings(fleet, "train", newcomers)
+        self._tried, held = newcomers, SamplesBySet(fleet, "train", newcomers)
         # What one owner has solved stays as it is: a total of the newcomers alone would replace it.
         names = [name for name in fleet.spec.modalities if name in statistics.modalities]
-        if any(holdings.can_be_summed(holdings.having([name]).rows) for name in names):
+        if any(held.can_be_summed(held.having([name]).rows) for name in names):
             try:
-                census = take_census(self.summation, holdings, names, measure=False)
+                census = take_census(self.summation, held, names, measure=False)
             except FedweaveError as error:
                 log.warning("The start goes without %s. %s", ", ".join(sorted(newcomers)), error)
                 return
-            self._extend(statistics, holdings, self._plan(census, holdings, scaling), scaling)
+            self._extend(statistics, held, self._plan(census, held, scaling), scaling)
 
     def renewed(self, statistics: Statistics, start: Start) -> Start:
         """The start from all totals. The scaling stays, as the network was trained on it."""
@@ -86,19 +84,19 @@ class StartBuilder:
             statistics, _scaling_of(start), solution_in(start, self.fleet.spec, own)
         )
 
-    def _plan(self, census: CensusResult, holdings: Holdings, scaling: Scaling) -> Plan:
+    def _plan(self, census: CensusResult, held: SamplesBySet, scaling: Scaling) -> Plan:
         spec = self.fleet.spec
         if self.private:
             return plan_means(spec, census.shared)
         measured = [name for name in census.shared if scaling.scaled[spec.modalities.index(name)]]
         joint = census.joint if measured == census.shared else []
         classes = census.summable(spec.classes, self.fleet.policy)
-        return plan_covariances(spec, measured, joint, holdings.by_set, classes)
+        return plan_covariances(spec, measured, joint, held.by_set, classes)
 
     def _extend(
-        self, statistics: Statistics, holdings: Holdings, plan: Plan, scaling: Scaling
+        self, statistics: Statistics, held: SamplesBySet, plan: Plan, scaling: Scaling
     ) -> bool:
-        if not (summed := sum_statistics(self.summation, holdings, plan, scaling)):
+        if not (summed := sum_statistics(self.summation, held, plan, scaling)):
             return False
         statistics.sums.append(summed[:2])
         statistics.summed |= summed[2]

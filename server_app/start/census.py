@@ -17,7 +17,7 @@ from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES, Policy
 from fedweave_core.readers.spelling import name_key
 from fedweave_core.settings import Settings
 from models.linear_start import Scaling
-from server_app.sums.coverage import Holdings
+from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation, Wanted
 
 SCALE_SAMPLES = 5  # a device with fewer cannot tell a fault from its usual values
@@ -46,18 +46,18 @@ class CensusResult:
 
 
 def take_census(
-    summation: Summation, holdings: Holdings, modalities: Sequence[str], *, measure: bool
+    summation: Summation, held: SamplesBySet, modalities: Sequence[str], *, measure: bool
 ) -> CensusResult:
-    """Count the classes on the devices of `holdings`, and `measure` the shared modalities."""
+    """Count the classes on the devices of `held`, and `measure` the shared modalities."""
     fleet = summation.fleet
-    rows = {name: holdings.having([name]).rows for name in modalities}
-    shared = [name for name in modalities if holdings.can_be_summed(rows[name])]
+    rows = {name: held.having([name]).rows for name in modalities}
+    shared = [name for name in modalities if held.can_be_summed(rows[name])]
     joint = joinable(shared, fleet.spec)
-    joint = joint if holdings.can_be_summed(holdings.having(joint).rows) else []
-    least = {name: _least_samples(rows[name], holdings) for name in shared if measure}
+    joint = joint if held.can_be_summed(held.having(joint).rows) else []
+    least = {name: _least_samples(rows[name], held) for name in shared if measure}
     sets = [[], *([name] for name in shared), *([joint] if joint else [])]
-    request = Census(**fleet.terms, sets=sets, scales=least)
-    wanted = [Wanted(request.class_slot(), holdings.having().devices)]
+    request = Census(**fleet.data_fields, sets=sets, scales=least)
+    wanted = [Wanted(request.class_slot(), held.having().devices)]
     for name, count in least.items():
         devices = frozenset(device for device, own in rows[name].items() if own >= count)
         wanted.append(Wanted(slot := request.scale_slot(name), devices, topic=slot.name))
@@ -96,10 +96,10 @@ def choose_classes(census: CensusResult, settings: Settings) -> tuple[list[str],
     return settings.classes or enough, rare
 
 
-def _least_samples(rows: Mapping[str, int], holdings: Holdings) -> int:
+def _least_samples(rows: Mapping[str, int], held: SamplesBySet) -> int:
     """Tiny devices are measured only where the fleet mostly consists of them."""
     larger = {device: count for device, count in rows.items() if count >= SCALE_SAMPLES}
-    enough = 2 * sum(larger.values()) >= sum(rows.values()) and holdings.can_be_summed(larger)
+    enough = 2 * sum(larger.values()) >= sum(rows.values()) and held.can_be_summed(larger)
     return SCALE_SAMPLES if enough else 1
 
 

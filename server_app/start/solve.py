@@ -12,15 +12,15 @@ from fedweave_core.protocol.messages.solve import OwnClassifier, SolveAlone
 from models.linear_start import LinearClassifier, Solution
 from server_app.nodes.fleet import Fleet
 from server_app.nodes.traffic import array_bytes
-from server_app.sums.coverage import Holdings
+from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import ATTEMPTS
 
 
 def solved_by_owners(fleet: Fleet, modalities: Sequence[str], centre: np.ndarray) -> Solution:
     """Each modality's classifiers, from the device that has the most samples of it."""
-    holdings, owners = Holdings(fleet, "train"), defaultdict(list)
+    held, owners = SamplesBySet(fleet, "train"), defaultdict(list)
     for name in modalities:
-        if rows := holdings.having([name]).rows:
+        if rows := held.having([name]).rows:
             owners[owner := max(sorted(rows), key=rows.__getitem__)].append(name)
             log.info("Only %s has enough of '%s', so it solves for it by itself.", owner, name)
 
@@ -29,7 +29,7 @@ def solved_by_owners(fleet: Fleet, modalities: Sequence[str], centre: np.ndarray
     for _ in range(ATTEMPTS):
         fleet.settle()
         requests = {
-            node: SolveAlone(**fleet.terms, owners=asked, centre=centre)
+            node: SolveAlone(**fleet.data_fields, owners=asked, centre=centre)
             for node, hosted in fleet.hosted.items()
             if (asked := {device: names for device, names in owners.items() if device in hosted})
         }

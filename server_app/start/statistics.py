@@ -9,7 +9,7 @@ from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.moments import Moments, Parts, Plan
 from models.linear_start import Scaling
-from server_app.sums.coverage import Holdings
+from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation, Wanted
 
 
@@ -33,19 +33,19 @@ class Statistics:
 
 
 def sum_statistics(
-    summation: Summation, holdings: Holdings, plan: Plan, scaling: Scaling
+    summation: Summation, held: SamplesBySet, plan: Plan, scaling: Scaling
 ) -> tuple[Plan, np.ndarray, set[str]] | None:
     """The parts of `plan` that could be summed, their totals, and the devices in them."""
     fleet = summation.fleet
     if not plan.parts:
         return None
-    covered = [holdings.having(part.modalities) for part in plan.parts]
+    covered = [held.having(part.modalities) for part in plan.parts]
     # Secret weights cost a little accuracy, so the part that matters most goes without them.
     exact = covered[0] if plan.joint else max(covered, key=lambda own: sum(own.rows.values()))
-    covered = [holdings.cover(own.rows, exact=exact.rows) for own in covered]
+    covered = [held.cover(own.rows, exact=exact.rows) for own in covered]
     veils = [own.veil * (not plan.bounded) for own in covered]  # they would loosen the bound
     request = SumStatistics(
-        **fleet.terms, plan=plan, mean=scaling.mean, factor=scaling.factor, veils=veils
+        **fleet.data_fields, plan=plan, mean=scaling.mean, factor=scaling.factor, veils=veils
     )
     wanted = [
         Wanted(request.slot(index, sum(own.rows.values())), own.devices, own.topic)

@@ -7,25 +7,25 @@ import numpy as np
 from fedweave_core.protocol.messages.trial import Contest, Trial, Verdict
 from models.linear_start import Scaling
 from models.start_selection import Judge
-from server_app.sums.coverage import Holdings
+from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation, Wanted
 
 
 def fleet_judge(summation: Summation, scaling: Scaling) -> Judge:
     """A contest gets no verdict if its total would show one device's counts by class."""
     fleet = summation.fleet
-    holdings, reach = Holdings(fleet, "val"), scaling.reach(fleet.spec)
+    held, reach = SamplesBySet(fleet, "val"), scaling.reach(fleet.spec)
 
     def judge(contests: Sequence[Contest], prior: np.ndarray) -> list[Verdict | None]:
         entries, veils, sums = [], [], []
         for contest in contests:
-            covered = holdings.having(contest.modalities)
+            covered = held.having(contest.modalities)
             lone = summation.hides and len(covered.rows) == 1
             entries.append(contest.model_copy(update={"lone": lone}))
             veils.append("" if lone else covered.veil)
             sums.append((covered.devices, "", 1) if lone else (covered.devices, covered.topic, 2))
         request = Trial(
-            **fleet.terms,
+            **fleet.data_fields,
             centre=scaling.mean,
             reach=reach,
             prior=prior,

@@ -26,7 +26,7 @@ class Coverage:
         return frozenset(self.rows)
 
 
-class Holdings:
+class SamplesBySet:
     """The samples of one split on some devices, by the set of modalities that they have."""
 
     def __init__(self, fleet: Fleet, split: Split, devices: Iterable[str] | None = None) -> None:

@@ -1,19 +1,20 @@
 """Ask the devices for vectors, and get those of their totals that hide each device."""
 
 import secrets
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Generic
 
 import numpy as np
 
 from fedweave_core.progress import log
+from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.messages.base import C, SumRequest
 from fedweave_core.protocol.messages.unmask import Unmask
 from fedweave_core.protocol.secure_sum.ring import Slot
 from fedweave_core.protocol.secure_sum.server import RunningSum
-from fedweave_core.protocol.secure_sum.terms import Circle, Terms
+from fedweave_core.protocol.secure_sum.terms import Addend, Circle, Opening, Terms
 from server_app.nodes.fleet import Fleet
 from server_app.sums.disclosures import ROUND_TOPIC, Devices, Disclosures
 
@@ -50,16 +51,36 @@ class Outcome(Generic[C]):
     silent: set[int]  # the nodes that were asked in vain
 
 
+@dataclass
+class _Planned:
+    """A sum that is under way."""
+
+    want: Wanted
+    devices: Devices
+    nodes: dict[int, str]  # their names
+    hosted: Mapping[int, Devices]
+    running: RunningSum
+    arrived: Devices = frozenset()
+
+    def add(self, node: int, addend: Addend, untrained: Set[str]) -> None:
+        self.running.add(self.nodes[node], addend)
+        own = self.hosted[node] & self.devices
+        self.arrived |= own - untrained if self.want.of_training else own
+
+
 class Summation:
     """A simulation takes the same steps, but skips the masks, which cancel anyway."""
 
     def __init__(self, fleet: Fleet, disclosures: Disclosures) -> None:
         self.fleet, self.disclosures = fleet, disclosures
+        self._noted = 0
 
     @property
     def alone(self) -> bool:
         """In a fleet of one, the model itself is all that device's own."""
-        self.disclosures.note_devices(self.fleet.devices.keys() - self.disclosures.devices)
+        if len(self.fleet.devices) != self._noted:
+            self.disclosures.note_devices(self.fleet.devices)
+            self._noted = len(self.fleet.devices)
         return len(self.disclosures.devices) == 1
 
     @property
@@ -101,76 +122,72 @@ class Summation:
         share: float = 0,
     ) -> Outcome[C]:
         """One attempt, with the ready nodes. Nothing is unmasked unless `share` of them answer."""
-        fleet, hides = self.fleet, self.hides
+        fleet = self.fleet
         ready = {n: d for n, d in fleet.requests.ready.items() if n not in without}
-        hosted = {node: fleet.hosted.get(node, frozenset()) for node in ready}
-        planned = {}
-        for want in wanted:
-            devices = self._allowed(want, _among(want, hosted.values()), hides)
-            if nodes := [n for n in ready if want.devices is None or hosted[n] & devices]:
-                secrets.SystemRandom().shuffle(nodes)
-                masked = hides and fleet.hosting.masks and len(nodes) > 1
-                circle = Circle(slot=want.slot, nodes=[ready[n].name for n in nodes], masked=masked)
-                planned[want.slot.name] = want, devices, RunningSum(circle)
-        sums = {name: running for name, (_, _, running) in planned.items()}
-        ids = {declaration.name: node for node, declaration in ready.items()}
-        members = {name for running in sums.values() for name in running.circle.nodes}
-        masking = any(running.circle.masked for running in sums.values())
-        terms = Terms(
-            session=secrets.token_hex(16),
-            circles={name: running.circle for name, running in sums.items()},
-            keys={name: ready[ids[name]].public_key for name in members} if masking else {},
-        )
+        sums = {w.slot.name: planned for w in wanted if (planned := self._plan(w, ready))}
+        members = {node: ready[node] for planned in sums.values() for node in planned.nodes}
+        circles = {name: planned.running.circle for name, planned in sums.items()}
+        masking = any(circle.masked for circle in circles.values())
+        keys = {node.name: node.public_key for node in members.values() if masking}
+        terms = Terms(session=secrets.token_hex(16), circles=circles, keys=keys)
         request = request.model_copy(update={"terms": terms})
-        asked = [node for node in ready if everyone or ready[node].name in members]
+        asked = [node for node in ready if everyone or node in members]
 
         def add(node: int, reply: C) -> C:
             if not reply.addends.keys() <= set(terms.slots_of(ready[node].name)):
                 raise ValueError("it adds to a sum that it is not in")
             for name, addend in reply.addends.items():
-                sums[name].add(ready[node].name, addend)
+                sums[name].add(node, addend, reply.dropped.keys())
             return reply.model_copy(update={"addends": {}})
 
-        size = sum(r.circle.slot.size * r.circle.slot.bits // 8 for r in sums.values())
+        size = sum(circle.slot.nbytes for circle in circles.values())
         replies = fleet.requests.ask(
             dict.fromkeys(asked, request), quorum=quorum, voters=voters, take=add, reply_bytes=size
         )
-        uploads = [
-            (w.slot, fleet.devices if w.devices is None else d) for w, d, _ in planned.values()
-        ]
-        fleet.traffic.imagine_sums(request, uploads, masked=hides)
+        uploads = [(p.want.slot, p.devices or fleet.devices) for p in sums.values()]
+        fleet.traffic.imagine_sums(request, uploads, masked=self.hides)
 
-        dropped = {
-            d for node, reply in replies.items() for d in hosted[node] & reply.dropped.keys()
-        }
-        released = {}
-        for name, (want, devices, running) in planned.items():
-            devices &= _among(want, (hosted[ids[node]] for node in running.arrived))
-            devices -= dropped if want.of_training else set()
-            if (
-                len(replies) >= share * len(asked)
-                and (devices if want.devices is not None else running.arrived)
-                and self._allowed(want, devices, hides) == devices
-                and (not running.circle.masked or running.circle.holds_together(running.arrived))
-            ):
-                released[name] = devices
-                if hides and want.topic and want.devices is not None:
-                    self.disclosures.record(want.topic, devices)
-        self._write_down([planned[name][0].topic for name in released])
-
-        revealed, mute = self._unmask(terms.session, {n: sums[n] for n in released}, ids, quorum)
+        enough = len(replies) >= share * len(asked)
+        released = {name: p for name, p in sums.items() if enough and self._release(p)}
+        self._write_down([planned.want.topic for planned in released.values()])
+        revealed, mute = self._unmask(terms.session, released, quorum)
         totals = {}
-        for name, devices in released.items():
+        for name, planned in released.items():
             try:
-                values = sums.pop(name).total(revealed.get(name, {}))
+                values = planned.running.total(revealed[name])
                 request.check_total(name, values)
-                totals[name] = Summed(values, devices)
+                totals[name] = Summed(values, planned.arrived)
             except ValueError as reason:
                 fleet.requests.drop("the fleet", f"the total '{name}' is discarded, as {reason}")
-        return Outcome(totals, replies, set(asked) - replies.keys() | mute)
+        return Outcome(totals, replies, (set(asked) - replies.keys()) | mute)
 
-    def _allowed(self, want: Wanted, devices: Devices, hides: bool) -> Devices:
-        if not hides or want.devices is None:
+    def _plan(self, want: Wanted, ready: Mapping[int, Declaration]) -> _Planned | None:
+        """The sum over as many of the wanted devices as may be in it now."""
+        hosted = {n: self.fleet.hosted.get(n, frozenset()) & (want.devices or set()) for n in ready}
+        devices = self._allowed(want, frozenset().union(*hosted.values()))
+        nodes = {n: ready[n].name for n in ready if want.devices is None or hosted[n] & devices}
+        if not nodes:
+            return None
+        order = secrets.SystemRandom().sample(list(nodes.values()), len(nodes))
+        masked = self.hides and self.fleet.hosting.masks and len(nodes) > 1
+        running = RunningSum(Circle(slot=want.slot, nodes=order, masked=masked))
+        return _Planned(want, devices, nodes, hosted, running)
+
+    def _release(self, planned: _Planned) -> bool:
+        """Whether the total of the devices that arrived may be known. If so, it is recorded."""
+        want, running, devices = planned.want, planned.running, planned.arrived
+        if running.circle.masked and not running.circle.holds_together(running.arrived):
+            return False
+        if want.devices is None:
+            return bool(running.arrived)
+        if not devices or self._allowed(want, devices) != devices:
+            return False
+        if want.topic and self.hides:
+            self.disclosures.record(want.topic, devices)
+        return True
+
+    def _allowed(self, want: Wanted, devices: Devices) -> Devices:
+        if not self.hides:
             return devices
         if want.topic:
             devices = self.disclosures.allowed(want.topic, devices)
@@ -187,29 +204,18 @@ class Summation:
             log.warning("Cannot write %s: %s.", self.disclosures.path, error.strerror)
 
     def _unmask(
-        self,
-        session: str,
-        sums: Mapping[str, RunningSum],
-        ids: Mapping[str, int],
-        quorum: float | None,
+        self, session: str, sums: Mapping[str, _Planned], quorum: float | None
     ) -> tuple[dict[str, dict[str, np.ndarray]], set[int]]:
         """What each node revealed, by slot and name; and the nodes that did not answer."""
-        masked = {name: running for name, running in sums.items() if running.circle.masked}
-        requests = {}
-        for member, node in ids.items():
-            if own := {name: r for name, r in masked.items() if member in r.arrived}:
-                requests[node] = Unmask(
-                    session=session,
-                    openings={name: running.opening(member) for name, running in own.items()},
-                    degrees={name: running.circle.degree for name, running in own.items()},
-                )
+        openings: dict[int, dict[str, Opening]] = defaultdict(dict)
+        for slot, planned in sums.items():
+            for node, name in planned.nodes.items():
+                if planned.running.circle.masked and name in planned.running.arrived:
+                    openings[node][slot] = planned.running.opening(name)
+        requests = {node: Unmask(session=session, openings=own) for node, own in openings.items()}
         replies = self.fleet.requests.ask(requests, quorum=quorum) if requests else {}
-        revealed = {
-            name: {m: replies[ids[m]].seeds[name] for m in running.arrived if ids[m] in replies}
-            for name, running in masked.items()
-        }
+        revealed: dict[str, dict[str, np.ndarray]] = {slot: {} for slot in sums}
+        for node, reply in replies.items():
+            for slot in openings[node]:
+                revealed[slot][sums[slot].nodes[node]] = reply.seeds[slot]
         return revealed, requests.keys() - replies.keys()
-
-
-def _among(want: Wanted, hosted: Iterable[Devices]) -> Devices:
-    return frozenset().union(*(devices & (want.devices or set()) for devices in hosted))

@@ -48,24 +48,22 @@ def test_a_module_or_package_is_named_whether_or_not_it_was_imported(tmp_path, f
     assert message.startswith(f"{tmp_path / Path(file).parts[0]} hides")
 
 
-@pytest.mark.parametrize(
-    ("file", "command"),
-    [
-        ("models.py", "run"),
-        ("deploy.py", "doctor"),
-        ("deploy.py", "deploy init x.yaml --host localhost"),
-    ],
-)
-def test_the_command_line_names_it_without_a_traceback(tmp_path, file, command):
-    (tmp_path / file).write_text("raise SystemExit('it was run')")
-    done = python(tmp_path, "-m", "fedweave", *command.split())
-    assert done.returncode == 1 and done.stderr.startswith(f"Error: {tmp_path / file} hides")
+def test_the_command_line_names_it_without_a_traceback(tmp_path):
+    (file := tmp_path / "models.py").write_text("raise SystemExit('it was run')")
+    done = python(tmp_path, "-m", "fedweave", "run")
+    assert done.returncode == 1 and done.stderr.startswith(f"Error: {file} hides")
 
 
 def test_a_folder_of_weights_and_a_deploy_script_hide_nothing_from_a_run(tmp_path):
     (tmp_path / "models").mkdir()
-    (tmp_path / "deploy.py").touch()
-    assert python(tmp_path, "-m", "fedweave", "run", "--help").returncode == 0
+    (tmp_path / "deploy.py").write_text("raise SystemExit('it was run')")
+    (tmp_path / "x.yaml").write_text("modalities: {wrist: signal}")
+    assert (
+        python(
+            tmp_path, "-m", "fedweave", "deploy", "init", "x.yaml", "--host=localhost"
+        ).returncode
+        == 0
+    )
 
 
 def test_our_own_copies_hide_nothing(tmp_path):

@@ -77,3 +77,9 @@ def test_every_shortcut_key_is_a_setting_and_every_setting_is_documented():
     assert config.keys() - {"experiment", "settings", "out", "resume"} <= names
     manual = (ROOT / "docs" / "settings.md").read_text()
     assert {name for name in names if f"`{name}`" not in manual} == set()
+
+
+def test_a_value_that_only_looks_like_a_date_names_its_file(tmp_path):
+    (tmp_path / "x.yaml").write_text("dataset: watch\nclasses: [2024-13-45, b]")
+    with pytest.raises(SettingsError, match=r"x\.yaml.*Quote it"):
+        load_settings(tmp_path / "x.yaml")

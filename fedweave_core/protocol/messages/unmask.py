@@ -19,11 +19,10 @@ class Unmask(Request[Revealed]):
 
     session: str
     openings: dict[str, Opening]
-    degrees: dict[str, int]
 
     def read(self, reply: Any) -> Revealed:
         revealed = Revealed.model_validate(reply)
         for name, opening in self.openings.items():
-            shape = (1 + len(opening.sealed), 1 + self.degrees[name], LIMBS)
+            shape = (1 + len(opening.sealed), 1 + opening.degree, LIMBS)
             checked_array(revealed.seeds.get(name), "seeds", shape, dtype="uint32")
         return revealed

@@ -34,6 +34,10 @@ class Slot(Record):
         return self.length + self.precise + CHECK_ENTRIES
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.bits // 8
+
+    @property
     def step(self) -> float:
         """A power of two, so that whole numbers stay exact. Half the ring is out of bounds."""
         return 2.0 ** (math.ceil(math.log2(self.bound)) + 2 - self.bits)

@@ -28,7 +28,11 @@ class RunningSum:
     def opening(self, node: str) -> Opening:
         peers = self._arrived_near(node)
         near = {other for peer in peers for other in self._arrived_near(peer)}.union(peers)
-        return Opening(arrived=sorted(near), sealed={p: self._sealed[p][node] for p in peers})
+        return Opening(
+            degree=self.circle.degree,
+            arrived=sorted(near),
+            sealed={p: self._sealed[p][node] for p in peers},
+        )
 
     def total(self, revealed: Mapping[str, np.ndarray]) -> np.ndarray:
         """The sum, given what the nodes revealed. Raises ValueError if there is none."""

@@ -74,5 +74,6 @@ class Addend(Record):
 class Opening(Record):
     """What a node needs to help unmask one slot."""
 
+    degree: int  # of the circle
     arrived: list[str]  # those of its neighbours, and of theirs, whose addends are in the sum
     sealed: dict[str, NdArray]  # what its neighbours among them sealed for it

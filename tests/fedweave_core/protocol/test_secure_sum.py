@@ -129,7 +129,7 @@ def test_a_node_unmasks_once_and_masks_once():
 
 def test_a_node_refuses_to_be_left_alone_in_a_sum():
     with pytest.raises(ValueError, match="no mask would be left"):
-        Sum(POWERS).nodes["n0"].unmask("s", {"x": Opening(arrived=[], sealed={})})
+        Sum(POWERS).nodes["n0"].unmask("s", {"x": Opening(degree=4, arrived=[], sealed={})})
 
 
 def test_an_unusable_key_is_told():
