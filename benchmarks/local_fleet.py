@@ -4,7 +4,7 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -89,15 +89,24 @@ class LocalFleet:
     """The server's services, and a node for each device, made by `fedweave deploy`."""
 
     def __init__(
-        self, root: Path, settings: dict[str, Any], *, host: str = "127.0.0.1", nodes: int = 3
+        self,
+        root: Path,
+        settings: dict[str, Any],
+        *,
+        host: str = "127.0.0.1",
+        nodes: int = 3,
+        manifests: dict[str, Path] | None = None,
     ) -> None:
+        """Without `manifests`, the first `nodes` of three devices share out the demo's data."""
         self.root, self.folder = root, root / "fleet"
         self.port, self.link_port = free_port(), free_port()
         self.experiment = root / "watch.yaml"
         sensor = {"kind": "signal", "rate": 50}
         modalities = {name: dict(sensor) for name in ("acc", "gyro", "spin")}
         self.experiment.write_text(yaml.safe_dump({"modalities": modalities, **settings}))
-        self.manifests = dict(list(_write_manifests(root / "data").items())[:nodes])
+        self.manifests = manifests or dict(
+            list(write_watch_manifests(root / "data").items())[:nodes]
+        )
         ports = ("--port", self.port, "--link-port", self.link_port)
         self.deploy("init", self.experiment, "--host", host, "--listen", host, *ports)
         self.services = {
@@ -150,12 +159,14 @@ class LocalFleet:
                 service.stop()
 
 
-def _write_manifests(folder: Path) -> dict[str, Path]:
+def write_watch_manifests(
+    folder: Path, sensors_of: Mapping[str, Sequence[str]] = SENSORS
+) -> dict[str, Path]:
     """Deal out the demo's smartwatch windows. `spin` is the gyroscope's magnitude alone."""
     table = read_samples(load_settings())
     assert table.devices
     manifests = {}
-    for number, (name, sensors) in enumerate(SENSORS.items()):
+    for number, (name, sensors) in enumerate(sensors_of.items()):
         (folder / name).mkdir(parents=True)
         subjects = {f"subject-{subject}" for subject in SUBJECTS[name]}
         rows = []

@@ -10,15 +10,11 @@ from models.linear_start import LinearClassifier
 PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 
 
-def pooled(batches: Sequence[Parts], columns: np.ndarray, classes: int) -> Moments | None:
-    """The class-wise sums of the samples that have `columns`; None for under two classes.
-
-    Each batch is of other devices. In one, a part of all rows includes the joint part's.
-    """
+def pooled(parts: Parts, columns: np.ndarray, classes: int) -> Moments | None:
+    """The class-wise sums of the parts that cover `columns`; None for under two classes."""
     total = None
-    for parts in batches:
-        covering = [(p, m) for p, m in parts if p.classes and np.isin(columns, p.indices).all()]
-        for part, moments in [(p, m) for p, m in covering if p.rows == "all"] or covering:
+    for part, moments in parts:
+        if part.classes and np.isin(columns, part.indices).all():
             places = np.searchsorted(part.indices, columns)
             counts, sums = np.zeros(classes), np.zeros((classes, len(columns)))
             counts[part.classes], sums[part.classes] = moments.counts, moments.sums[:, places]

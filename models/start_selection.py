@@ -46,21 +46,21 @@ class _Rivals:
 
 
 def choose_solution(
-    batches: Sequence[Parts],
+    parts: Parts,
     spec: ModelSpec,
     centre: np.ndarray,
     judge: Judge,
     given: Solution | None = None,
 ) -> Solution:
     """The classifiers that validate best. Those that are `given` stay, and join the other sets."""
-    log_shares = _log_class_shares(batches, len(spec.classes))
+    log_shares = _log_class_shares(parts, len(spec.classes))
     prior = PRIOR_POWER * log_shares
     settled: Mapping[tuple[str, ...], LinearClassifier] = given.sets if given else {}
     pieces = {
         (name, block): rivals
         for name, columns in spec.columns.items()
         for block in blocks(columns)
-        if (rivals := _solved((name,), np.arange(*block), batches, centre, spec))
+        if (rivals := _solved((name,), np.arange(*block), parts, centre, spec))
     }
     whole = [n for n, own in spec.columns.items() if all((n, b) in pieces for b in blocks(own))]
     singles = dict(given.singles) if given else {}
@@ -70,7 +70,7 @@ def choose_solution(
         members: rivals
         for members in sets
         if len(members) > 1
-        and (rivals := _solved(members, spec.columns_of(members), batches, centre, spec))
+        and (rivals := _solved(members, spec.columns_of(members), parts, centre, spec))
     }
     solved = [*pieces.values(), *joints.values()]
     winners = dict(zip([*pieces, *joints], _calibrated(solved, judge, prior), strict=True))
@@ -87,10 +87,10 @@ def choose_solution(
     return Solution(centre, prior, singles, {**dict(zip(sets, chosen, strict=True)), **settled})
 
 
-def _log_class_shares(batches: Sequence[Parts], classes: int) -> np.ndarray:
+def _log_class_shares(parts: Parts, classes: int) -> np.ndarray:
     """Relative to an even share, which is also what a class that was not summed gets."""
     counts = np.zeros(classes)
-    for part, moments in (entry for parts in batches for entry in parts):
+    for part, moments in parts:
         if part.classes:
             counts[part.classes] += moments.counts
     typical = counts[counts > 0].mean() if counts.any() else 1.0
@@ -107,11 +107,11 @@ def _tabulated_sets(modalities: list[str]) -> list[tuple[str, ...]]:
 def _solved(
     members: tuple[str, ...],
     columns: np.ndarray,
-    batches: Sequence[Parts],
+    parts: Parts,
     centre: np.ndarray,
     spec: ModelSpec,
 ) -> _Rivals | None:
-    moments = pooled(batches, columns, len(spec.classes))
+    moments = pooled(parts, columns, len(spec.classes))
     if moments is None or not (pairs := list(solve(moments, centre[columns]))):
         return None
     ridges, discriminants = zip(*pairs, strict=True)

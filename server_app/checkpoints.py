@@ -31,7 +31,6 @@ KEPT = 2
 class Notes(BaseModel):
     """Facts about the run so far, for the summary."""
 
-    start: str
     data: tuple[int, float]  # a digest of a simulation's samples
     privacy: Budget | None
     start_val_macro_f1: float | None = None

@@ -74,7 +74,6 @@ def _begin(fleet: Fleet, builder: StartBuilder, statistics: Statistics) -> Progr
     fleet.traffic.imagine(fleet.devices, down=sum(array.nbytes for _, array in start))
     network = initial_network(fleet.spec, settings.seed, residual=start.closed_form)
     notes = Notes(
-        start="closed-form" if start.closed_form else "random",
         data=_data(fleet),
         privacy=budget,
         left_out=statistics.left_out,

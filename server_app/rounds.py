@@ -102,8 +102,11 @@ class Rounds:
         }
         self._empty_rounds = 0 if result.totals or not cohort else self._empty_rounds + 1
         if self._empty_rounds >= min(MAX_EMPTY_ROUNDS, self.settings.most_rounds):
-            if self.settings.stops_early and state.model.start.closed_form:
-                return  # the start stands, and patience ends the run
+            if state.model.start.closed_form:
+                log.warning(
+                    "No usable update came in round %d. The best model so far stands.", number
+                )
+                return
             raise RunError(
                 f"No usable update came in {self._empty_rounds} rounds; the warnings above say "
                 "why. If the weights hold NaN, lower `learning-rate`."

@@ -63,6 +63,7 @@ def score_model(model: StoredModel, left_out: list[str], summation: Summation) -
         **_numbers(everything),
         **_over_devices([result for result in by_device.values() if result.samples]),
         "test_samples": everything.samples,
+        "pooled_test_samples": 0 if confusion is None else int(confusion.sum()),
         "unscored_test_samples": sum(reply.unscored for reply in outcome.replies.values()),
         "by_modalities": {
             name: {**_numbers(result), "devices": owners[name]}

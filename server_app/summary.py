@@ -77,9 +77,19 @@ def caveats(summary: Mapping[str, Any]) -> list[str]:
     if classes := summary.get("left_out_classes"):
         more = f" and {len(classes) - _LISTED} more" * (len(classes) > _LISTED)
         listed = ", ".join(classes[:_LISTED])
+        fate = (
+            "Only the rounds learn them"
+            if classes[0] in summary["classes"]
+            else "Their test samples count as errors"
+        )
         lines.append(
-            f"Left out, for too few samples in the whole fleet: {listed}{more}. Their test samples "
-            "count as errors."
+            f"Left out of the start, for too few samples in the whole fleet: "
+            f"{listed}{more}. {fate}."
+        )
+    if 0 < summary.get("pooled_test_samples", 0) < summary["test_samples"]:
+        lines.append(
+            f"Macro-F1 rests on {summary['pooled_test_samples']:,} of the test samples, so "
+            "that it cannot be subtracted from an earlier total."
         )
     if unscored := summary.get("unscored_test_samples"):
         lines.append(

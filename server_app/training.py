@@ -79,10 +79,8 @@ class Training:
             slots = {request.changes(team): self.least}
             if self.pooling.squares:
                 slots[team.squares] = MIN_FOR_SQUARES
-            topic, owners = (
-                f"{ROUND_TOPIC}{number}/{team.section[0]}" * (self.least > 1),
-                plan.owners[team.name],
-            )
+            topic = f"{ROUND_TOPIC}{number}/{team.section[0]}" if self.least > 1 else ""
+            owners = plan.owners[team.name]
             wanted += [
                 Wanted(slot, frozenset(team.shares), topic, least, owners, of_training=True)
                 for slot, least in slots.items()

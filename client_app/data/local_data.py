@@ -7,7 +7,7 @@ import numpy as np
 from client_app.completion.training_data import complete
 from client_app.data.extraction import extract_features
 from client_app.data.hosting import held_samples
-from client_app.data.outliers import name_wild_rows
+from client_app.data.outliers import name_faulty_rows
 from client_app.data.self_description import declare
 from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.features import Features, LabelledFeatures
@@ -40,7 +40,7 @@ def gather(settings: Settings, node: NodeConfig) -> LocalData:
     sources = np.array(table.source_rows or range(len(table)))[rows]
     for name, present in features.present.items():
         if present.any():
-            name_wild_rows(name, features.values[name][present], sources[present])
+            name_faulty_rows(name, features.values[name][present], sources[present])
 
     labels, split_of = np.array(table.labels), np.array(table.splits)[rows]
     splits: dict[Split, LabelledFeatures] = {}

@@ -6,7 +6,7 @@ from client_app.learning.local_sums import scale_sums
 from client_app.workbench import Workbench
 from fedweave_core.protocol import name_table
 from fedweave_core.protocol.messages.base import Contribution
-from fedweave_core.protocol.messages.census import CLASSES, Census, write_scale
+from fedweave_core.protocol.messages.census import CLASSES, Census, Selection, write_scale
 from fedweave_core.protocol.policy import MIN_CLASS_SAMPLES
 from fedweave_core.samples import Split
 
@@ -17,7 +17,10 @@ def census(request: Census, bench: Workbench) -> Contribution:
         vectors[CLASSES] = _class_table(request, bench)
     for name, least in request.scales.items():
         if (slot := request.scale_slot(name).name) in asked:
-            rows, veil = training.features.present[name], "scale" * bench.policy.hides_devices
+            rows, veil = (
+                training.features.present[name],
+                "scale" if bench.policy.hides_devices else "",
+            )
             values, digests = training.features.values[name][rows], training.digests[rows]
             vectors[slot] = write_scale(
                 *scale_sums(values, training.owners[rows], digests, veil, least)
@@ -29,22 +32,19 @@ def _class_table(request: Census, bench: Workbench) -> np.ndarray:
     splits = bench.data.splits
     names = np.unique(np.concatenate([split.labels for split in splits.values()]))
 
-    def count(split: Split, members: list[str]) -> np.ndarray:
-        own = splits[split]
-        has = {
-            m: own.features.present.get(m, np.zeros(len(own.labels), bool))
-            for m in request.spec.sensors
-        }
-        rows = np.all([np.any(list(has.values()), axis=0), *(has[m] for m in members)], axis=0)
+    def count(split: Split, selection: Selection) -> np.ndarray:
+        own, nothing = splits[split], np.zeros(len(splits[split].labels), bool)
+        has = {name: own.features.present.get(name, nothing) for name in request.spec.sensors}
+        rows = np.all([np.any([*has.values()], 0), *(has[name] for name in selection.having)], 0)
+        if selection.short_of:
+            real = [has[m] & ~own.features.completed.get(m, nothing) for m in selection.short_of]
+            rows &= ~np.all(real, axis=0)
         return np.bincount(np.searchsorted(names, own.labels[rows]), minlength=len(names))
 
-    counts = [
-        count("train", members) + (0 if members else count("val", [])) for members in request.sets
-    ]
-    rough = {
-        name: np.array([_rough(own[i]) for own in counts]) for i, name in enumerate(names.tolist())
-    }
-    return name_table.write_table(rough, len(request.sets))
+    counts = [count("train", Selection(having=[])) + count("val", Selection(having=[]))]
+    counts += [count("train", selection) for selection in request.selections.values()]
+    rough = np.vectorize(_rough)(np.transpose(counts))
+    return name_table.write_table(dict(zip(names.tolist(), rough, strict=True)), len(counts))
 
 
 def _rough(count: int) -> int:

@@ -5,17 +5,17 @@ from client_app.learning.veil import class_weights
 from client_app.workbench import Workbench
 from fedweave_core.protocol.messages.base import Contribution
 from fedweave_core.protocol.messages.statistics import SumStatistics
+from fedweave_core.protocol.policy import VEIL_RANGE
 
 
 def statistics(request: SumStatistics, bench: Workbench) -> Contribution:
-    training, vectors = bench.splits["train"], {}
+    training, plan, vectors = bench.splits["train"], request.plan, {}
     for slot in bench.slots(request):
-        part = request.plan.parts[int(slot)]
-        weights = part_weights(part, training, bench.spec)
-        if request.plan.bounded:
-            moments = bounded_sums(part, training, weights)
+        part, veil = plan.parts[int(slot)], request.veils[int(slot)]
+        weights = part_weights(plan, part, training, bench.spec) * class_weights(training, veil)
+        if plan.bounded:
+            moments = bounded_sums(part, training, weights / VEIL_RANGE if veil else weights)
         else:
-            weights *= class_weights(training, request.veils[int(slot)])
             moments = standard_sums(part, training, weights, request.mean, request.factor)
         vectors[slot] = moments.flatten()
     return Contribution(addends=bench.contribute(request, vectors))

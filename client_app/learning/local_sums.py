@@ -6,10 +6,10 @@ import numpy as np
 
 from client_app.data.arrays import SampleArrays, rows_by_owner
 from client_app.data.outliers import tamed
-from client_app.learning.veil import veil_weights
+from client_app.learning.veil import lent_rows, veil_weights
 from fedweave_core.protocol.messages.census import LARGEST_FEATURE
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.protocol.moments import Moments, Part
+from fedweave_core.protocol.moments import Moments, Part, Plan
 from fedweave_core.protocol.policy import CLIP_DEVIATIONS
 from models.linear_start import unit_rows
 
@@ -34,11 +34,17 @@ def scale_sums(
     return count, sums, squares
 
 
-def part_weights(part: Part, training: SampleArrays, spec: ModelSpec) -> np.ndarray:
+def part_weights(plan: Plan, part: Part, training: SampleArrays, spec: ModelSpec) -> np.ndarray:
     """A completed modality counts by its trust, and never towards a joint part."""
+    complete = (training.trust[:, spec.places_of(plan.joint)] == 1).all(1)
+    lent = lent_rows(training, complete, plan.lending) if plan.lending else np.zeros_like(complete)
+    rows = {
+        "all": True,
+        "complete": complete & ~lent,
+        "incomplete": ~complete | (lent & part.borrows),
+    }
     trust = training.trust[:, spec.places_of(part.modalities)].min(1).astype(np.float64)
-    weights = np.floor(trust) if part.rows == "complete" else trust
-    return weights * np.isin(training.labels, part.classes)
+    return trust * rows[part.rows] * np.isin(training.labels, part.classes)
 
 
 def standard_sums(

@@ -36,9 +36,11 @@ def solve_alone(
         ).tolist()
     names = np.array(spec.modalities)
     held = [set(names[row].tolist()) for row in np.unique(training.trust == 1, axis=0)]
+    held += [{name} for name in names[(training.present & (training.trust < 1)).any(0)].tolist()]
     parts = []
-    for part in plan_covariances(spec, modalities, joint, held, classes).parts:
-        weights = part_weights(part, training, spec)
+    plan = plan_covariances(spec, modalities, joint, held, classes)
+    for part in plan.parts:
+        weights = part_weights(plan, part, training, spec)
         moments = standard_sums(part, training, weights, scaling.mean, scaling.factor)
         parts.append((part, moments.in_raw_units(part, scaling.mean, scaling.factor)))
 
@@ -53,4 +55,4 @@ def solve_alone(
             c.verdict(contest_sums(c, validation, centred, prior, ones, spec)) for c in contests
         ]
 
-    return choose_solution([parts], spec, scaling.mean, judge)
+    return choose_solution(parts, spec, scaling.mean, judge)

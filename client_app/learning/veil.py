@@ -1,28 +1,47 @@
-"""Secret weights, for sums that would give a device away if one were subtracted from another."""
+"""Secret choices, for sums that would otherwise give one device away.
+
+They follow from the content of the samples, which the server does not have. So asking again
+teaches the server nothing, and a simulation makes the same choices.
+"""
 
 import hashlib
 
 import numpy as np
 
-from client_app.data.arrays import SampleArrays
-from fedweave_core.protocol.policy import VEIL_RANGE
+from client_app.data.arrays import SampleArrays, rows_by_owner
+from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES, VEIL_RANGE
 
 
 def class_weights(samples: SampleArrays, veil: str) -> np.ndarray:
     """A weight per sample: a secret one for each class on each device."""
-    return veil_weights(samples.owners * (1 << 32) + samples.labels, samples.digests, veil)
+    return veil_weights(_class_groups(samples), samples.digests, veil)
 
 
 def veil_weights(groups: np.ndarray, digests: np.ndarray, veil: str) -> np.ndarray:
-    """A weight per sample, the same within each group, and 1 if `veil` is "".
+    """A weight per sample, the same within each group, and 1 if `veil` is ""."""
+    return VEIL_RANGE ** _draws(groups, digests, veil) if veil else np.ones(len(groups))
 
-    It follows from the content of the group's samples, which the server does not have. So
-    asking again teaches the server nothing, and a simulation draws the same weights.
-    """
-    if not veil or not len(groups):
-        return np.ones(len(groups))
-    members = np.unique(groups, return_inverse=True)[1]
-    secrets = np.zeros(members.max() + 1, "<u8")
+
+def lent_rows(samples: SampleArrays, among: np.ndarray, share: float) -> np.ndarray:
+    """A secret part of each class on each device, `share` on average, and never one sample."""
+    lent, rows = np.zeros(len(among), bool), np.flatnonzero(among)
+    groups, digests = _class_groups(samples)[rows], samples.digests[rows]
+    shares, luck = (_draws(groups, digests, purpose) + 1 for purpose in ("lend", "round"))
+    for own in rows_by_owner(groups).values():
+        pairs = int(share * shares[own[0]] * len(own) / MIN_SUMMED_SAMPLES + luck[own[0]] / 2)
+        if (count := pairs * MIN_SUMMED_SAMPLES) < len(own):
+            lent[rows[own[np.argsort(digests[own], kind="stable")[:count]]]] = True
+    return lent
+
+
+def _class_groups(samples: SampleArrays) -> np.ndarray:
+    return samples.owners * (1 << 32) + samples.labels
+
+
+def _draws(groups: np.ndarray, digests: np.ndarray, purpose: str) -> np.ndarray:
+    """A number from -1 to 1 per sample, the same within each group."""
+    names, members = np.unique(groups, return_inverse=True)
+    secrets = np.zeros(len(names), "<u8")
     np.add.at(secrets, members, digests)
-    draws = [hashlib.sha256(secret.tobytes() + veil.encode()).digest()[:8] for secret in secrets]
-    return VEIL_RANGE ** (np.frombuffer(b"".join(draws), "<i8") / 2.0**63)[members]
+    draws = [hashlib.sha256(own.tobytes() + purpose.encode()).digest()[:8] for own in secrets]
+    return np.frombuffer(b"".join(draws), "<i8")[members] / 2.0**63

@@ -14,7 +14,7 @@ Order = Literal["means", "variances", "covariances"]
 
 
 class Part(Record):
-    """One set of sums. Stored totals may also be of "incomplete" rows, or of "variances"."""
+    """One set of sums. No feature value of any sample is in two parts."""
 
     modalities: list[str]
     columns: list[tuple[int, int]]  # ranges of the model's columns
@@ -22,7 +22,8 @@ class Part(Record):
         "all"  # judged by the plan's `joint` modalities
     )
     classes: list[int]  # the classes that are summed; if none, all samples as one group
-    order: Order = "covariances"
+    order: Order = "covariances"  # only stored totals are of "variances"
+    borrows: bool = False  # whether it also takes the complete samples that devices lend
 
     @property
     def indices(self) -> np.ndarray:
@@ -47,6 +48,9 @@ class Plan(Record):
     parts: list[Part]
     joint: list[str]
     bounded: bool = False  # limit each device's share, for differential privacy
+    # The share of complete samples that devices keep out of the joint part. They cover, in the
+    # parts that borrow them, for a device that is alone in having incomplete samples.
+    lending: float = 0.0
 
     def split(self, vector: np.ndarray) -> "Parts":
         """Read the totals of all parts from one vector."""

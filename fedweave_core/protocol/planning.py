@@ -1,6 +1,7 @@
 """Which sums give the start for some modalities, whoever then takes them."""
 
 from collections.abc import Collection, Mapping, Sequence, Set
+from typing import Literal
 
 import numpy as np
 
@@ -25,6 +26,11 @@ def joinable(modalities: Sequence[str], spec: ModelSpec) -> list[str]:
     return list(modalities) if len(modalities) > 1 and width <= MAX_JOINT else []
 
 
+def incomplete(modality: str) -> str:
+    """Names a modality's samples outside the joint part, as a set's name does those with it."""
+    return f"{modality}/incomplete"
+
+
 def plan_covariances(
     spec: ModelSpec,
     modalities: Sequence[str],
@@ -44,9 +50,11 @@ def plan_covariances(
     joint = list(joint) if parts else []
     for name in modalities:
         gaps = name not in joint or any(name in own and not own >= set(joint) for own in held)
-        if gaps and classes[name]:
+        listed = classes.get(incomplete(name) if name in joint else name, classes[name])
+        if gaps and listed:
+            rows: Literal["incomplete", "all"] = "incomplete" if name in joint else "all"
             parts += [
-                Part(modalities=[name], columns=[block], rows="all", classes=classes[name])
+                Part(modalities=[name], columns=[block], rows=rows, classes=listed)
                 for block in blocks(spec.columns[name])
             ]
     return Plan(parts=parts, joint=joint)

@@ -11,7 +11,7 @@ from server_app.checkpoints import Checkpoints
 from server_app.privacy import Budget, private_start
 from server_app.start.census import CensusResult, choose_classes, take_census
 from server_app.start.solve import solved_by_owners
-from server_app.start.statistics import Statistics, sum_statistics
+from server_app.start.statistics import Statistics, extend_statistics
 from server_app.start.trial import fleet_judge
 from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation
@@ -24,6 +24,7 @@ class StartBuilder:
         self.summation, self.fleet, self.checkpoints = summation, summation.fleet, checkpoints
         self.closed_form = self.fleet.settings.start == "closed-form"
         self.private = bool(self.fleet.settings.privacy_epsilon)
+        self._founders = set(self.fleet.devices)
         self._tried: set[str] = set()
 
     def first_statistics(self) -> Statistics:
@@ -45,17 +46,16 @@ class StartBuilder:
     def first_start(self, statistics: Statistics, budget: Budget | None) -> Start:
         spec, scaling = self.fleet.spec, statistics.scaling
         if budget:
-            parts = [part for batch in statistics.batches for part in batch]
-            return private_start(parts, spec, budget, closed_form=self.closed_form)
-        if not self.closed_form:
-            return assemble_start(spec, scaling)
-        unsummed = [name for name in spec.modalities if name not in statistics.modalities]
-        start = self._chosen(
-            statistics, scaling, solved_by_owners(self.fleet, unsummed, scaling.mean)
-        )
+            start = private_start(statistics.parts, spec, budget, closed_form=self.closed_form)
+        elif self.closed_form:
+            unsummed = [name for name in spec.modalities if name not in statistics.modalities]
+            own = solved_by_owners(self.fleet, unsummed, scaling.mean)
+            start = self._chosen(statistics, scaling, own)
+        else:
+            start = assemble_start(spec, scaling)
         for name, covered in zip(spec.modalities, start.covered, strict=True):
-            if not covered:
-                log.warning("Too few samples have '%s' for it to be in the start.", name)
+            if self.closed_form and not covered:
+                log.warning("Too few samples or devices have '%s' for it to be in the start.", name)
         return start
 
     def sum_newcomers(self, statistics: Statistics, start: Start) -> None:
@@ -76,6 +76,10 @@ class StartBuilder:
                 log.warning("The start goes without %s. %s", ", ".join(sorted(newcomers)), error)
                 return
             self._extend(statistics, held, self._plan(census, held, scaling), scaling)
+        if late := sorted(newcomers - statistics.summed - self._founders):
+            log.warning(
+                "The start lacks %s, which came late. A new run would have it.", ", ".join(late)
+            )
 
     def renewed(self, statistics: Statistics, start: Start) -> Start:
         """The start from all totals. The scaling stays, as the network was trained on it."""
@@ -96,17 +100,15 @@ class StartBuilder:
     def _extend(
         self, statistics: Statistics, held: SamplesBySet, plan: Plan, scaling: Scaling
     ) -> bool:
-        if not (summed := sum_statistics(self.summation, held, plan, scaling)):
+        if not extend_statistics(statistics, self.summation, held, plan, scaling):
             return False
-        statistics.sums.append(summed[:2])
-        statistics.summed |= summed[2]
         if not self.fleet.hosting.dependable:
             self.checkpoints.save_statistics(statistics)
         return True
 
     def _chosen(self, statistics: Statistics, scaling: Scaling, given: Solution) -> Start:
         spec, judge = self.fleet.spec, fleet_judge(self.summation, scaling)
-        solution = choose_solution(statistics.batches, spec, scaling.mean, judge, given)
+        solution = choose_solution(statistics.parts, spec, scaling.mean, judge, given)
         return assemble_start(spec, scaling, solution)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from fedweave_core.errors import DataError, RunError
 from fedweave_core.modality import set_name
-from fedweave_core.protocol.messages.census import CLASSES, Census, read_scale
+from fedweave_core.protocol.messages.census import CLASSES, Census, Selection, read_scale
 from fedweave_core.protocol.model_spec import MAX_CLASSES
 from fedweave_core.protocol.moments import mean_and_scale
 from fedweave_core.protocol.name_table import read_table
-from fedweave_core.protocol.planning import joinable
+from fedweave_core.protocol.planning import incomplete, joinable
 from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES, Policy
 from fedweave_core.readers.spelling import name_key
 from fedweave_core.settings import Settings
@@ -29,14 +29,14 @@ class CensusResult:
 
     shared: list[str]  # the modalities that enough devices have for a sum
     joint: list[str]  # those, if they can be summed together too
-    counts: Mapping[str, Mapping[str, float]]  # by class, then by modality set; "" for any
+    counts: Mapping[str, Mapping[str, float]]  # by class, then by selection; "" for all
     scaling: Scaling
 
     def summable(self, classes: Sequence[str], policy: Policy) -> dict[str, list[int]]:
-        """By modality set, the numbers of the classes that have enough samples for a sum."""
+        """By selection, the numbers of the classes that have enough samples for a sum."""
         found = {name_key(name): counts for name, counts in self.counts.items()}
         least = MIN_SUMMED_SAMPLES if policy.hides_devices else 1
-        summable: dict[str, list[int]] = defaultdict(list)
+        summable: dict[str, list[int]] = {key: [] for own in found.values() for key in own}
         for number, name in enumerate(classes):
             counts = found.get(name_key(name), {})
             for members, count in counts.items():
@@ -55,9 +55,13 @@ def take_census(
     joint = joinable(shared, fleet.spec)
     joint = joint if held.can_be_summed(held.having(joint).rows) else []
     least = {name: _least_samples(rows[name], held) for name in shared if measure}
-    sets = [[], *([name] for name in shared), *([joint] if joint else [])]
-    request = Census(**fleet.data_fields, sets=sets, scales=least)
-    wanted = [Wanted(request.class_slot(), held.having().devices)]
+    sets = [[name] for name in shared] + ([joint] if joint else [])
+    selections = {set_name(members): Selection(having=members) for members in sets}
+    for name in joint:  # a single device's incomplete samples would list its classes
+        if held.can_be_summed(held.short_of(joint, name)):
+            selections[incomplete(name)] = Selection(having=[name], short_of=joint)
+    request = Census(**fleet.data_fields, selections=selections, scales=least)
+    wanted = [Wanted(request.class_slot(), held.having().devices, topic=CLASSES)]
     for name, count in least.items():
         devices = frozenset(device for device, own in rows[name].items() if own >= count)
         wanted.append(Wanted(slot := request.scale_slot(name), devices, topic=slot.name))
@@ -75,9 +79,7 @@ def take_census(
                 fleet.spec, name, *mean_and_scale(*read_scale(total.values))
             )
     by_class = _by_class(totals[CLASSES].values)
-    counts = {
-        n: dict(zip(map(set_name, sets), c.tolist(), strict=True)) for n, c in by_class.items()
-    }
+    counts = {n: dict(zip(["", *selections], c.tolist(), strict=True)) for n, c in by_class.items()}
     return CensusResult(shared, joint, counts, scaling)
 
 

@@ -18,7 +18,11 @@ from server_app.sums.summation import ATTEMPTS
 
 def solved_by_owners(fleet: Fleet, modalities: Sequence[str], centre: np.ndarray) -> Solution:
     """Each modality's classifiers, from the device that has the most samples of it."""
-    held, owners = SamplesBySet(fleet, "train"), defaultdict(list)
+    fleet.settle()
+    held, owners = (
+        SamplesBySet(fleet, "train", map(fleet.names.__getitem__, fleet.available)),
+        defaultdict(list),
+    )
     for name in modalities:
         if rows := held.having([name]).rows:
             owners[owner := max(sorted(rows), key=rows.__getitem__)].append(name)
@@ -26,8 +30,9 @@ def solved_by_owners(fleet: Fleet, modalities: Sequence[str], centre: np.ndarray
 
     singles: dict[str, LinearClassifier] = {}
     sets = {}
-    for _ in range(ATTEMPTS):
-        fleet.settle()
+    for attempt in range(ATTEMPTS):
+        if attempt:
+            fleet.settle()
         requests = {
             node: SolveAlone(**fleet.data_fields, owners=asked, centre=centre)
             for node, hosted in fleet.hosted.items()

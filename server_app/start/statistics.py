@@ -1,5 +1,6 @@
 """The one exchange in which feature statistics leave the devices."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,9 @@ from fedweave_core.protocol.moments import Moments, Parts, Plan
 from models.linear_start import Scaling
 from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation, Wanted
+
+MOST_LENT = 0.25  # of the complete samples; otherwise twice as many as need cover
+FEWEST_LENT = 20
 
 
 @dataclass
@@ -24,36 +28,45 @@ class Statistics:
     summed: set[str] = field(default_factory=set)
 
     @property
-    def batches(self) -> list[Parts]:
-        return [plan.split(vector) for plan, vector in self.sums]
+    def parts(self) -> Parts:
+        return [part for plan, vector in self.sums for part in plan.split(vector)]
 
     @property
     def modalities(self) -> set[str]:
         return {name for plan, _ in self.sums for part in plan.parts for name in part.modalities}
 
 
-def sum_statistics(
-    summation: Summation, held: SamplesBySet, plan: Plan, scaling: Scaling
-) -> tuple[Plan, np.ndarray, set[str]] | None:
-    """The parts of `plan` that could be summed, their totals, and the devices in them."""
+def extend_statistics(
+    statistics: Statistics, summation: Summation, held: SamplesBySet, plan: Plan, scaling: Scaling
+) -> bool:
+    """Add the parts of `plan` that can be summed over the devices of `held`. False for none."""
     fleet = summation.fleet
     if not plan.parts:
-        return None
-    covered = [held.having(part.modalities) for part in plan.parts]
-    # Secret weights cost a little accuracy, so the part that matters most goes without them.
-    exact = covered[0] if plan.joint else max(covered, key=lambda own: sum(own.rows.values()))
-    covered = [held.cover(own.rows, exact=exact.rows) for own in covered]
-    veils = [own.veil * (not plan.bounded) for own in covered]  # they would loosen the bound
+        return False
+    plan, covered = _with_cover(plan, held)
+    # Secret weights cost a little accuracy, so the part with the most features goes without.
+    sizes = [
+        (part.length, sum(rows.values())) for part, rows in zip(plan.parts, covered, strict=True)
+    ]
+    exact = sizes.index(max(sizes))
+    # Equal numbers of samples are the same samples only where no part is joint.
+    coverages = [
+        held.cover(rows, exact=index == exact or (rows == covered[exact] and not plan.joint))
+        for index, rows in enumerate(covered)
+    ]
+    # Within a privacy budget they halve the signal, so only a device's own set calls for them.
+    needless = plan.bounded and all(len(holders) > 1 for holders in held.by_set.values())
+    veils = ["" if needless else own.veil for own in coverages]
     request = SumStatistics(
         **fleet.data_fields, plan=plan, mean=scaling.mean, factor=scaling.factor, veils=veils
     )
     wanted = [
         Wanted(request.slot(index, sum(own.rows.values())), own.devices, own.topic)
-        for index, own in enumerate(covered)
+        for index, own in enumerate(coverages)
     ]
     totals = summation.insist(request, wanted).totals
     if not totals:
-        return None
+        return False
 
     parts, vectors = [], []
     for name, total in sorted(totals.items(), key=lambda item: int(item[0])):
@@ -67,4 +80,23 @@ def sum_statistics(
         log.info(
             "The secure sum covers %d devices: %.500s.", len(devices), ", ".join(sorted(devices))
         )
-    return plan.model_copy(update={"parts": parts}), np.concatenate(vectors), devices
+    statistics.sums.append((plan.model_copy(update={"parts": parts}), np.concatenate(vectors)))
+    statistics.summed |= devices
+    return True
+
+
+def _with_cover(plan: Plan, held: SamplesBySet) -> tuple[Plan, list[Counter[str]]]:
+    """The plan, with lending where a part would rest on one device; and each part's samples."""
+    complete, parts, covered, exposed = held.having(plan.joint).rows, [], [], 0
+    for part in plan.parts:
+        rows = Counter(held.having(part.modalities).rows)
+        if part.rows == "incomplete":
+            if held.can_be_summed(own := held.short_of(plan.joint, part.modalities[0])):
+                rows = own
+            else:
+                exposed = max(exposed, own.total(), FEWEST_LENT)
+                part = part.model_copy(update={"borrows": True})
+        parts.append(part)
+        covered.append(rows)
+    lending = min(MOST_LENT, 2 * exposed / sum(complete.values()))
+    return plan.model_copy(update={"parts": parts, "lending": lending}), covered

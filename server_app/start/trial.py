@@ -23,7 +23,7 @@ def fleet_judge(summation: Summation, scaling: Scaling) -> Judge:
             lone = summation.hides and len(covered.rows) == 1
             entries.append(contest.model_copy(update={"lone": lone}))
             veils.append("" if lone else covered.veil)
-            sums.append((covered.devices, "", 1) if lone else (covered.devices, covered.topic, 2))
+            sums.append(covered)
         request = Trial(
             **fleet.data_fields,
             centre=scaling.mean,
@@ -32,7 +32,12 @@ def fleet_judge(summation: Summation, scaling: Scaling) -> Judge:
             contests=entries,
             veils=veils,
         )
-        wanted = [Wanted(request.slot(index), *own) for index, own in enumerate(sums)]
+        wanted = [
+            Wanted(request.slot(index), own.devices, least=1)
+            if entries[index].lone
+            else Wanted(request.slot(index), own.devices, own.topic)
+            for index, own in enumerate(sums)
+        ]
         totals = summation.insist(request, wanted).totals
         return [
             contest.verdict(total.values) if (total := totals.get(want.slot.name)) else None

@@ -42,15 +42,19 @@ class SamplesBySet:
         """The samples that have all of these modalities."""
         return self.cover(self._rows(own for own in self.by_set if own.issuperset(modalities)))
 
+    def short_of(self, joint: Collection[str], modality: str) -> Counter[str]:
+        """By device, the samples that have `modality`, but not all of `joint`."""
+        return self._rows(own for own in self.by_set if modality in own and not own >= set(joint))
+
     def on_owners_of(self, modalities: Collection[str]) -> Coverage:
         """The samples that have any of these modalities, on devices that have all of them."""
         rows = self._rows(own for own in self.by_set if not own.isdisjoint(modalities))
         owners = set(rows).intersection(*(self.having([name]).rows for name in modalities))
         return self.cover({device: rows[device] for device in owners})
 
-    def cover(self, rows: Mapping[str, int], exact: Mapping[str, int] | None = None) -> Coverage:
-        """These samples, veiled unless they are the `exact` ones, which by default are all."""
-        if not self._hides or dict(rows) == dict(exact or self._all):
+    def cover(self, rows: Mapping[str, int], *, exact: bool | None = None) -> Coverage:
+        """These samples, veiled unless `exact`, as by default all of the split's samples are."""
+        if not self._hides or (dict(rows) == dict(self._all) if exact is None else exact):
             return Coverage(rows, "", self.split)
         veil = hashlib.sha256(repr(sorted(rows.items())).encode()).hexdigest()[:16]
         return Coverage(rows, veil, f"{self.split}/{veil}")

@@ -43,7 +43,7 @@ class Disclosures:
         """As many of `devices` as a further total may cover."""
         groups, kept = self._groups.get(topic, []), set(devices)
         for group in groups:
-            if len(group - devices) == 1:  # the absent one needs company
+            if len(group - devices) == 1 < len(group):  # the absent one needs company
                 kept.remove(max(group & devices))
             if len(present := group & kept) == 1:
                 kept -= present

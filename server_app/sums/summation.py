@@ -182,7 +182,7 @@ class Summation:
             return bool(running.arrived)
         if not devices or self._allowed(want, devices) != devices:
             return False
-        if want.topic and self.hides:
+        if want.topic and self.fleet.policy.hides_devices:  # a fleet of one may grow
             self.disclosures.record(want.topic, devices)
         return True
 

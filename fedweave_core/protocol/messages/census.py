@@ -6,6 +6,7 @@ import numpy as np
 
 from fedweave_core.protocol import name_table
 from fedweave_core.protocol.messages.base import Contribution, SumRequest
+from fedweave_core.protocol.record import Record
 from fedweave_core.protocol.secure_sum.ring import Slot
 
 CLASSES = "classes"
@@ -15,20 +16,26 @@ LARGEST_FEATURE = 2.0**60
 _DIGITS = 2.0 ** np.arange(128, -97, -32)
 
 
+class Selection(Record):
+    """The training samples that have all of `having`, but not all of `short_of`."""
+
+    having: list[str]
+    short_of: list[str] | None = None
+
+
 class Census(SumRequest[Contribution]):
     """Its `spec` needs no classes.
 
-    For each class, a node counts its training samples that have each of `sets`, and for the empty
-    set its validation samples too. A count is exact while it is small, and otherwise a random
-    number that is not small.
+    For each class, a node counts its training and validation samples, and then each selection.
+    A count is exact while it is small, and otherwise a random number that is not small.
     """
 
-    sets: list[list[str]]
+    selections: dict[str, Selection]
     # The modalities to measure, and the samples that a device needs for its part to count.
     scales: dict[str, int]
 
     def class_slot(self) -> Slot:
-        length = name_table.table_length(len(self.sets))
+        length = name_table.table_length(1 + len(self.selections))
         return Slot(name=CLASSES, length=length, bound=name_table.BOUND)
 
     def scale_slot(self, modality: str) -> Slot:

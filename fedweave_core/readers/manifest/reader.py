@@ -77,7 +77,7 @@ def read_manifest(settings: Settings, *, own_device: bool) -> SampleTable:
         _check_groups(sheet, groups, given)
 
     cut = _read_and_cut(sheet, modalities, learn=True)
-    splits, units = _split(cut, labels, given, groups)
+    splits, units = _split(cut, labels, given, groups, own_device)
     kept = _usable(sheet, cut, splits)
     table = SampleTable(
         modalities=cut.modalities,
@@ -246,7 +246,11 @@ def _check_groups(sheet: Sheet, groups: list[str], splits: list[Split]) -> None:
 
 
 def _split(
-    cut: _Cut, labels: list[str], given: list[Split] | None, groups: list[str] | None
+    cut: _Cut,
+    labels: list[str],
+    given: list[Split] | None,
+    groups: list[str] | None,
+    own_device: bool,
 ) -> tuple[Sequence[Split | None], list[str] | None]:
     """The side of each sample, and the group of each row."""
     sides: list[Split] = cut.per_sample(given or ["train"] * len(labels))
@@ -262,7 +266,9 @@ def _split(
         groups=groups and cut.per_sample(contents.units(groups)),
         spans=cut.spans if is_cut else None,
     )
-    return complete_split(sides, samples), groups or (units if is_cut else None)
+    return complete_split(sides, samples, own_device=own_device), groups or (
+        units if is_cut else None
+    )
 
 
 def _usable(sheet: Sheet, cut: _Cut, splits: Sequence[Split | None]) -> list[int]:

@@ -10,6 +10,7 @@ from fedweave_core.readers.splits.by_hash import TEST_SHARE, VALIDATION_SHARE, c
 from fedweave_core.samples import Split
 
 _TOUCHING = 1e-6  # windows that only meet do not overlap
+MOST_VALIDATION = 1 / 3  # of what one real device could train on
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,9 @@ class SplitFacts:
     spans: list[Span] | None  # where recordings are cut
 
 
-def complete_split(given: Sequence[Split], samples: SplitFacts) -> list[Split | None]:
+def complete_split(
+    given: Sequence[Split], samples: SplitFacts, *, own_device: bool
+) -> list[Split | None]:
     """The side of each sample. None drops a window that overlaps one on another side."""
     splits = list(given)
     dropped: set[int] = set()
@@ -30,13 +33,23 @@ def complete_split(given: Sequence[Split], samples: SplitFacts) -> list[Split | 
     for side, share in shares.items():
         if side in given:
             continue
-        splits = carve(splits, samples.groups or samples.contents, samples.labels, side, share)
+        whole, splits = (
+            splits,
+            carve(splits, samples.groups or samples.contents, samples.labels, side, share),
+        )
         if samples.groups:
             # The test never shares a group with training. Validation may, if it must.
             if side == "test" or side in splits:
                 continue
             log.info("Too few groups to spare one for validation, so it shares those of training.")
             splits = carve(splits, samples.contents, samples.labels, side, share)
+        elif (
+            own_device
+            and samples.spans
+            and splits.count("val") > MOST_VALIDATION * whole.count("train")
+            and side == "val"
+        ):
+            splits = whole  # every device of a fleet would give up as much
         if samples.spans and (classes := _classes_to_mend(splits, samples.labels, side)):
             log.info("Too few recordings to spare whole ones for %s, so their ends serve.", side)
             _hold_out_ends(splits, dropped, samples, classes, side, share)

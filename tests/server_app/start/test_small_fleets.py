@@ -107,6 +107,39 @@ def test_one_wild_row_is_clipped_and_named_on_its_device(tmp_path, log, fleet_si
     assert "'chest' has values far outside all others in sample 6." in log.text
 
 
+def test_a_third_of_a_devices_rows_may_be_faults(tmp_path):
+    fleet = RealFleet(tmp_path, {**THREE, "d": {"rows": 25}})
+    edit(tmp_path / "d.csv", lambda t: t.assign(ankle=["4294967295 " * 9] * 7 + [*t.ankle[7:]]))
+    assert fleet.run(rounds=0)["by_modalities"]["ankle"]["macro_f1"] > 0.9
+
+
+def test_a_rare_event_is_no_fault(train, tmp_path, log):
+    falls, noise = np.arange(1200) % 17 == 0, np.random.default_rng(0).normal(size=(1200, 2))
+    cells = [f"{x} {y} {9e6 * fall}" for (x, y), fall in zip(noise, falls, strict=True)]
+    pd.DataFrame({"label": falls, "wrist": cells}).to_csv(tmp_path / "falls.csv", index=False)
+    options = {"data": tmp_path / "falls.csv", "modalities": {"wrist": "vector"}}
+    assert train(partition="iid", rounds=0, **options).summary["macro_f1"] == 1
+    assert "far outside" not in log.text
+
+
+def test_a_sensor_is_solved_by_the_owner_that_is_left(tmp_path):
+    def meddle(name, request, answer):
+        gone = name == "a" and isinstance(request, SumStatistics)
+        fleet.offline |= {"a"} if gone else set()
+        return GONE if gone else answer
+
+    wrist = {"modalities": ["wrist"]}
+    fleet = RealFleet(tmp_path, {"a": {}, "b": {}, "c": wrist, "d": wrist}, meddle)
+    assert fleet.run(rounds=0)["by_modalities"]["ankle"]["macro_f1"] > 0.9
+
+
+def test_a_round_without_an_update_does_not_cost_the_start(tmp_path):
+    def meddle(name, request, answer):
+        return GONE if (name, round_of(request)) == ("b", 1) else answer
+
+    assert RealFleet(tmp_path, {"a": {}, "b": {}}, meddle).run(rounds=1)["macro_f1"] > 0.9
+
+
 def test_a_wild_row_on_a_tiny_device_does_no_harm(tmp_path):
     fleet = RealFleet(tmp_path, {**THREE, "tiny": {"rows": 1}})
     edit(tmp_path / "tiny.csv", lambda t: t.assign(ankle="4294967295 " * 9))

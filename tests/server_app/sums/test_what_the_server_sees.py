@@ -15,7 +15,7 @@ from fedweave_core.protocol.messages.unmask import Unmask
 from fedweave_core.protocol.secure_sum import shamir
 from fedweave_core.protocol.secure_sum.participant import Participant
 from fedweave_core.protocol.secure_sum.ring import apply_masks
-from tests.toy import GONE, RealFleet, honest, round_of
+from tests.toy import GONE, WIDTHS, RealFleet, honest, round_of
 
 pytestmark = pytest.mark.usefixtures("impatient")
 TWO = {"modalities": ["wrist", "ankle"]}
@@ -175,13 +175,39 @@ def test_a_round_that_is_repeated_after_a_crash_gives_no_update_away(tmp_path, s
     assert not readable(fleet, secrets)
 
 
-def test_the_one_device_without_a_sensor_is_not_the_difference_of_two_sums(tmp_path):
+def test_the_one_device_without_a_sensor_has_no_sum_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setitem(WIDTHS, "wrist", 400)  # so that a sum's rank counts its samples
     fleet = RealFleet(tmp_path, DEVICES)
+    fleet.run(rounds=0)
+    (_, both), (_, rest) = fleet.statistics().parts
+    lent = 4 * 72 - both.counts.sum()
+    scale = fleet.statistics().scaling.factor[:400]
+    scatter = rest.products - np.outer(rest.sums.sum(0), rest.sums.sum(0)) / rest.counts.sum()
+    assert np.linalg.matrix_rank(scatter * scale * scale[:, None], tol=0.01) == 72 + lent - 1
+    assert lent > 30 and (rest.counts > 0).all()  # also for the class that c lacks
+
+
+def test_a_fleet_of_one_that_grows_gives_the_second_device_not_away(tmp_path):
+    def meddle(name, request, answer):
+        fleet.offline = set() if round_of(request) else fleet.offline
+        return answer
+
+    fleet = RealFleet(tmp_path, {"a": {}, "b": {"classes": ["run", "walk"]}}, meddle)
+    fleet.offline = {"b"}
     fleet.run()
-    (_, both), (_, wrist) = fleet.statistics().batches[0]
-    difference, true = wrist.counts - both.counts, [24, 0, 24, 24]
-    assert both.counts.tolist() == [72, 96, 60, 60]
-    assert np.abs(difference - true).min() > 0.1 and np.abs(difference - true).max() > 10
+    opened = [r.openings for _, r, _ in fleet.traffic if isinstance(r, Unmask)]
+    assert any(HITS in own for own in opened) and not any(TALLIES in own for own in opened)
+
+
+def test_a_device_with_nothing_to_add_is_no_cover(tmp_path):
+    def meddle(name, request, answer):
+        fleet.offline = set() if round_of(request) else fleet.offline
+        return answer
+
+    fleet = RealFleet(tmp_path, {"a": {}, "b": {}, "x": {}, "y": {"classes": ["hop"]}}, meddle)
+    fleet.offline = {"x", "y"}
+    fleet.run()
+    assert fleet.statistics().summed == {"a", "b"}
 
 
 def test_the_only_owner_of_a_sensor_sends_no_sum_of_it(tmp_path, secrets):
