@@ -63,7 +63,9 @@ def centralised_scores(settings: Settings) -> dict[str, float]:
     return scores
 
 
-def federated_scores(settings: Settings, sets: list[str], seeds: int, rounds: int) -> list[float]:
+def federated_scores(
+    settings: Settings, sets: list[str], seeds: int, rounds: int | None
+) -> list[float]:
     """fedweave's mean score for each set."""
     summaries = []
     for seed in range(seeds):
@@ -84,4 +86,4 @@ if __name__ == "__main__":
         federated_scores(chosen, list(ridge), arguments.seeds, r) for r in (0, chosen.rounds)
     )
     for row in zip(ridge, ridge.values(), first, final, strict=True):
-        print(json.dumps(dict(zip(("modalities", "ridge", "round_1", "final"), row, strict=True))))
+        print(json.dumps(dict(zip(("modalities", "ridge", "start", "final"), row, strict=True))))

@@ -41,7 +41,7 @@ def _class_table(request: Census, bench: Workbench) -> np.ndarray:
             rows &= ~np.all(real, axis=0)
         return np.bincount(np.searchsorted(names, own.labels[rows]), minlength=len(names))
 
-    counts = [count("train", Selection(having=[])) + count("val", Selection(having=[]))]
+    counts = [np.sum([count(split, Selection(having=[])) for split in splits], axis=0)]
     counts += [count("train", selection) for selection in request.selections.values()]
     rough = np.vectorize(_rough)(np.transpose(counts))
     return name_table.write_table(dict(zip(names.tolist(), rough, strict=True)), len(counts))

@@ -8,6 +8,7 @@ from fedweave_core.settings import Settings
 
 CLIP_DEVIATIONS = 8.0  # from the fleet's mean, for a feature in the start
 MIN_CLASS_SAMPLES = 5  # in the whole fleet
+MIN_CLASS_TRAINING = 3  # of those
 MIN_SUMMED_SAMPLES = 2  # of a class with some modalities; a sum of one is that sample
 UPDATE_LIMIT = 16.0  # the length of a device's update, far above what sound training gives
 VEIL_RANGE = 2.0  # a secret weight lies between this and its inverse
@@ -29,10 +30,11 @@ class Policy:
         singly = settings.strategy in _NEED_SINGLE_UPDATES
         return cls(hides_devices=settings.secure_sum and not singly, single_updates=singly)
 
-    @property
-    def class_samples(self) -> int:
-        """The fewest training and validation samples, in the whole fleet, that a class needs."""
-        return MIN_CLASS_SAMPLES if self.hides_devices else 1
+    def admits_class(self, samples: float, training: float) -> bool:
+        """Whether a class with so many samples in the whole fleet is in the start."""
+        if not self.hides_devices:
+            return training > 0
+        return samples >= MIN_CLASS_SAMPLES and training >= MIN_CLASS_TRAINING
 
 
 def check_deployable(settings: Settings) -> None:

@@ -13,13 +13,14 @@ from fedweave_core.protocol.model_spec import MAX_CLASSES
 from fedweave_core.protocol.moments import mean_and_scale
 from fedweave_core.protocol.name_table import read_table
 from fedweave_core.protocol.planning import incomplete, joinable
-from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES, Policy
+from fedweave_core.protocol.policy import MIN_CLASS_SAMPLES, MIN_SUMMED_SAMPLES, Policy
 from fedweave_core.readers.spelling import name_key
 from fedweave_core.settings import Settings
 from models.linear_start import Scaling
 from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation, Wanted
 
+ALL, TRAINING = "/all", "/training"  # no modality set has such a name
 SCALE_SAMPLES = 5  # a device with fewer cannot tell a fault from its usual values
 
 
@@ -29,7 +30,7 @@ class CensusResult:
 
     shared: list[str]  # the modalities that enough devices have for a sum
     joint: list[str]  # those, if they can be summed together too
-    counts: Mapping[str, Mapping[str, float]]  # by class, then by selection; "" for all
+    counts: Mapping[str, Mapping[str, float]]  # by class, then by selection
     scaling: Scaling
 
     def summable(self, classes: Sequence[str], policy: Policy) -> dict[str, list[int]]:
@@ -40,7 +41,7 @@ class CensusResult:
         for number, name in enumerate(classes):
             counts = found.get(name_key(name), {})
             for members, count in counts.items():
-                if count >= least and counts[""] >= policy.class_samples:
+                if count >= least and policy.admits_class(counts[ALL], counts[TRAINING]):
                     summable[members].append(number)
         return summable
 
@@ -57,7 +58,8 @@ def take_census(
     least = {name: _least_samples(rows[name], held) for name in shared if measure}
     sets = [[name] for name in shared] + ([joint] if joint else [])
     selections = {set_name(members): Selection(having=members) for members in sets}
-    for name in joint:  # a single device's incomplete samples would list its classes
+    selections[TRAINING] = Selection(having=[])
+    for name in joint:  # those of one device would list its classes
         if held.can_be_summed(held.short_of(joint, name)):
             selections[incomplete(name)] = Selection(having=[name], short_of=joint)
     request = Census(**fleet.data_fields, selections=selections, scales=least)
@@ -79,22 +81,26 @@ def take_census(
                 fleet.spec, name, *mean_and_scale(*read_scale(total.values))
             )
     by_class = _by_class(totals[CLASSES].values)
-    counts = {n: dict(zip(["", *selections], c.tolist(), strict=True)) for n, c in by_class.items()}
+    counts = {
+        n: dict(zip([ALL, *selections], c.tolist(), strict=True)) for n, c in by_class.items()
+    }
     return CensusResult(shared, joint, counts, scaling)
 
 
 def choose_classes(census: CensusResult, settings: Settings) -> tuple[list[str], list[str]]:
     """The model's classes, and those that have too few samples to be in the start."""
-    least = Policy.of(settings).class_samples
-    enough = sorted(name for name, counts in census.counts.items() if counts[""] >= least)
+    policy = Policy.of(settings)
+    enough = sorted(
+        n for n, own in census.counts.items() if policy.admits_class(own[ALL], own[TRAINING])
+    )
     keys = set(map(name_key, enough))
     rare = [n for n in settings.classes or sorted(census.counts) if name_key(n) not in keys]
     if len(enough) < 2 and not settings.classes:
-        remedy = " Add samples, or set `secure-sum: false`." * (least > 1 and bool(rare))
-        raise DataError(
-            f"Training needs two or more classes with {least} or more samples each, besides "
-            f"those that test. The data has only {enough or 'none'}.{remedy}"
-        )
+        problem = f"Training needs two or more classes, and the data has {enough or 'none'}"
+        if policy.hides_devices and rare:
+            problem += f" with {MIN_CLASS_SAMPLES} samples or more. "
+            problem += "Add samples, or set `secure-sum: false`"
+        raise DataError(f"{problem}.")
     return settings.classes or enough, rare
 
 

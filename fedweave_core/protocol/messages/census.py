@@ -26,7 +26,7 @@ class Selection(Record):
 class Census(SumRequest[Contribution]):
     """Its `spec` needs no classes.
 
-    For each class, a node counts its training and validation samples, and then each selection.
+    For each class, a node counts all its samples, and then each selection.
     A count is exact while it is small, and otherwise a random number that is not small.
     """
 

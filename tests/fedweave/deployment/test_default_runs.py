@@ -5,6 +5,7 @@ import zipfile
 import pandas as pd
 import pytest
 
+import fedweave
 from benchmarks.local_fleet import SENSORS, LocalFleet, write_watch_manifests
 from fedweave.deployment.runs import delivered, read_summary
 from fedweave.deployment.server import find_nginx
@@ -46,14 +47,22 @@ def recordings(folder, people, depth, exercises, split):
                 }
 
 
-def test_four_uneven_clinics(public_data, tmp_path):
+def test_four_uneven_clinics_get_what_their_simulation_gets(public_data, tmp_path):
     zipfile.ZipFile(public_data / "mex.zip").extractall(tmp_path)
-    test, manifests = list(recordings(tmp_path, (9, 10), True, "1234567", "test")), {}
+    test, tables = list(recordings(tmp_path, (9, 10), True, "1234567", "test")), {}
     for index, (name, clinic) in enumerate(CLINICS.items()):
-        manifests[name] = tmp_path / f"{name}.csv"
-        rows = [*recordings(tmp_path, *clinic, "train"), *test[index :: len(CLINICS)]]
-        pd.DataFrame(rows).to_csv(manifests[name], index=False)
-    assert run_to_the_end(tmp_path, manifests, MEX)["macro_f1"] >= 0.88
+        rows = test[index :: len(CLINICS)]
+        for row in recordings(tmp_path, *clinic, "train"):  # the last fifth of each validates
+            seconds = pd.read_csv(row["thigh"], header=None)[0].iloc[-1] / 1000
+            rows.append(row | {"start": 0, "end": round(0.8 * seconds)})
+            rows.append(row | {"start": round(0.8 * seconds), "end": int(seconds), "split": "val"})
+        tables[name] = pd.DataFrame(rows).assign(device=name)
+        tables[name].to_csv(tmp_path / f"{name}.csv", index=False)
+    pd.concat(tables.values()).to_csv(tmp_path / "all.csv", index=False)
+
+    simulated = fedweave.run(data=tmp_path / "all.csv", modalities=MEX, out=tmp_path / "simulated")
+    real = run_to_the_end(tmp_path, {name: tmp_path / f"{name}.csv" for name in tables}, MEX)
+    assert 0.88 <= real["macro_f1"] == pytest.approx(simulated.summary["macro_f1"], abs=0.005)
 
 
 def test_the_demos_data(tmp_path):

@@ -57,16 +57,17 @@ def test_devices_with_no_sensor_in_common(tmp_path):
     assert StoredModel.read(tmp_path / "run").start.covered.all() and summary["accuracy"] > 0.8
 
 
-@pytest.mark.parametrize(("each", "kept"), [(2, False), (3, True)])
-def test_a_class_needs_five_samples_in_the_whole_fleet(tmp_path, each, kept):
+@pytest.mark.parametrize(("train", "test", "kept"), [(4, 0, False), (2, 8, False), (3, 2, True)])
+def test_a_class_needs_five_samples_in_the_whole_fleet(tmp_path, train, test, kept):
     fleet = RealFleet(tmp_path, THREE)
     rare = pd.read_csv(write_manifest(tmp_path / "rare.csv", classes=["fall"]))
-    for name, rows in (("a", rare[:each]), ("b", rare[5:7]), ("c", rare[4::5][:8])):
+    for name, rows in (("a", rare[:1]), ("b", rare[5::5][: train - 1]), ("c", rare[4::5][:test])):
         edit(tmp_path / f"{name}.csv", lambda table, rows=rows: pd.concat([table, rows]))
     summary = fleet.run(rounds=0)
     assert ("fall" in summary["classes"]) == kept
     assert summary["left_out_classes"] == ([] if kept else ["fall"])
-    assert summary["test_samples"] == 80 and (summary["accuracy"] > 0.9) == kept
+    assert summary["test_samples"] == 72 + test
+    assert summary["accuracy"] == pytest.approx(1 if kept else 72 / (72 + test), abs=0.02)
     for text in (describe(summary), (tmp_path / "run/report.html").read_text()):
         assert ("too few samples in the whole fleet: fall" in text) != kept
 
