@@ -1,14 +1,21 @@
 """Which samples a node holds: a real device's own, or a share of a simulated fleet's."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
+from fedweave_core.errors import DataError
+from fedweave_core.features import Features, LabelledFeatures
 from fedweave_core.node_config import NodeConfig
+from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.readers import read_samples
 from fedweave_core.samples import SampleTable
+from fedweave_core.seeds import generator
 from fedweave_core.settings import Settings
 from fedweave_core.simulation.partition import Partition, partition
+
+_DIGESTED_VALIDATION = 4096  # samples; stored runs hold magnitudes that were taken this way
 
 
 @dataclass(frozen=True)
@@ -31,3 +38,34 @@ def held_samples(settings: Settings, node: NodeConfig) -> HeldSamples:
     fleet = partition(table, settings)
     hosts = np.where(fleet.owners >= 0, fleet.owners, np.arange(len(table))) % node.num_partitions
     return HeldSamples(table, fleet, np.flatnonzero(hosts == node.partition_id), simulated=True)
+
+
+def as_hosted(
+    declaration: Declaration,
+    held: HeldSamples,
+    extracted: Features,
+    training: LabelledFeatures,
+    node: NodeConfig,
+) -> Declaration:
+    """A simulation adds what its report draws, and what tells a resumed run of changed data."""
+    if not held.simulated:
+        if not declaration.devices:
+            raise DataError(
+                f"{node.data} has no readable training sample. Check its paths and splits."
+            )
+        return declaration
+    usable = np.any(list(training.features.present.values()), axis=0)
+    pairs = zip(training.owners[usable].tolist(), training.labels[usable].tolist(), strict=True)
+    counts: dict[str, dict[str, int]] = defaultdict(dict)
+    for (owner, label), count in sorted(Counter(pairs).items()):
+        counts[held.fleet.names[owner]][label] = count
+    devices = [d.model_copy(update={"class_counts": counts[d.name]}) for d in declaration.devices]
+    facts = {"shares": node.num_partitions, "magnitude": _magnitude(held, extracted)}
+    return declaration.model_copy(update={"devices": devices, **facts})
+
+
+def _magnitude(held: HeldSamples, features: Features) -> float:
+    validation = np.flatnonzero(np.array(held.table.splits) == "val")
+    skipped = generator(0, "panel").permutation(validation)[_DIGESTED_VALIDATION:]
+    by_row = sum(np.abs(values).sum(1, dtype=float) for values in features.values.values())
+    return float(np.sum(by_row, where=~np.isin(held.rows, skipped)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from client_app.completion.training_data import complete
 from client_app.data.extraction import extract_features
-from client_app.data.hosting import held_samples
+from client_app.data.hosting import as_hosted, held_samples
 from client_app.data.outliers import name_faulty_rows
 from client_app.data.self_description import declare
 from fedweave_core.errors import DataError, SettingsError
@@ -53,6 +53,7 @@ def gather(settings: Settings, node: NodeConfig) -> LocalData:
         splits[split] = LabelledFeatures(own, labels[chosen], held.fleet.owners[chosen], digests)
 
     declaration = declare(held, features, splits, settings, node)
+    declaration = as_hosted(declaration, held, features, splits["train"], node)
     numbers = {name: number for number, name in enumerate(held.fleet.names)}
     hosted = {device.name: numbers[device.name] for device in declaration.devices}
     return LocalData(declaration, hosted, splits, common_test=held.simulated)

@@ -8,17 +8,13 @@ from itertools import compress
 import numpy as np
 
 from client_app.data.hosting import HeldSamples
-from fedweave_core.errors import DataError
 from fedweave_core.features import Features, LabelledFeatures
 from fedweave_core.modality import set_members, set_name
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.protocol.declaration import Declaration, Device
 from fedweave_core.protocol.model_spec import Sensor
 from fedweave_core.samples import Split
-from fedweave_core.seeds import generator
 from fedweave_core.settings import Settings
-
-_DIGESTED_VALIDATION = 4096  # samples; stored runs hold magnitudes that were taken this way
 
 
 def declare(
@@ -30,8 +26,6 @@ def declare(
 ) -> Declaration:
     """A modality that the node has only by completion is declared like any other."""
     devices = _devices(splits, held)
-    if not devices and not held.simulated:
-        raise DataError(f"{node.data} has no readable training sample. Check its paths and splits.")
     modalities = {**settings.modalities, **held.table.modalities}
     sensors = {
         name: Sensor(
@@ -49,11 +43,10 @@ def declare(
         revision.update(samples.digests.tobytes() + samples.labels.tobytes())
     return Declaration(
         name=node.node_name,
-        shares=node.num_partitions if held.simulated else None,
+        shares=None,
         revision=revision.hexdigest()[:16],
         sensors=sensors,
         order=list(modalities),
-        magnitude=_magnitude(held, extracted) if held.simulated else 0.0,
         devices=devices,
         completion=splits["train"].features.completion,
     )
@@ -63,19 +56,14 @@ def _devices(splits: Mapping[Split, LabelledFeatures], held: HeldSamples) -> lis
     """The devices that have something to train on."""
     training, rows = splits["train"], {split: _rows_by_set(own) for split, own in splits.items()}
     usable = np.any(list(training.features.present.values()), axis=0)
-    pairs = zip(training.owners[usable].tolist(), training.labels[usable].tolist(), strict=True)
-    counts: dict[int, dict[str, int]] = defaultdict(dict)
-    for (owner, label), count in sorted(Counter(pairs).items()):
-        counts[owner][label] = count
     devices = []
-    for owner, by_class in counts.items():
+    for owner, count in sorted(Counter(training.owners[usable].tolist()).items()):
         owned = {name for held_set in rows["train"][owner] for name in set_members(held_set)}
         devices.append(
             Device(
                 name=held.fleet.names[owner],
                 modalities=[name for name in training.features.present if name in owned],
-                samples=sum(by_class.values()),
-                class_counts=by_class if held.simulated else None,
+                samples=count,
                 rows={
                     split: by_owner[owner] for split, by_owner in rows.items() if by_owner[owner]
                 },
@@ -96,10 +84,3 @@ def _rows_by_set(samples: LabelledFeatures) -> dict[int, Counter[str]]:
         for owner in samples.owners[completed].tolist():
             by_owner[owner][name] += 1
     return by_owner
-
-
-def _magnitude(held: HeldSamples, features: Features) -> float:
-    validation = np.flatnonzero(np.array(held.table.splits) == "val")
-    skipped = generator(0, "panel").permutation(validation)[_DIGESTED_VALIDATION:]
-    by_row = sum(np.abs(values).sum(1, dtype=float) for values in features.values.values())
-    return float(np.sum(by_row, where=~np.isin(held.rows, skipped)))

@@ -91,7 +91,7 @@ def assemble(requests: Requests, spec: ModelSpec | None) -> Fleet:
     """Wait for the first nodes, and hold them to `spec` or to one that they agree on."""
     roster, settings = requests.roster, requests.settings
     most = _wait_for_quorum(requests, settings.min_nodes, 0)
-    if not roster.hosting.simulated:
+    if roster.hosting.masks:
         check_deployable(settings)
     _wait_for_stragglers(requests, RETURN_SECONDS if spec else math.inf)
     while not spec and (slow := sorted(map(roster.name_of, roster.preparing))):
