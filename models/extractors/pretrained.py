@@ -95,6 +95,8 @@ def torch_device() -> str:
         return "cpu"
     import torch
 
+    # TF32 would make a sample's features depend on its batch, and differ from a CPU's.
+    torch.backends.cudnn.allow_tf32 = False
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 

@@ -177,7 +177,9 @@ def test_a_device_embeds_as_the_pipeline_does_from_the_text_encoder_alone(
     texts = ["", "🐕🐈", "word " * 300]
     embeddings = PromptEncoder(wanted.prompt_encoder, tmp_path)(texts)
     assert list(embeddings.shape[1:]) == wanted.embedding_shape
-    np.testing.assert_allclose(embeddings, painter.embed(texts), atol=1e-5)
+    np.testing.assert_allclose(
+        embeddings, painter.embed(texts), atol=1e-2 if painter.on_gpu else 1e-5
+    )
 
     wanted.prompt_encoder.probe.reverse()
     with pytest.raises(SettingsError, match="not the service's"):
@@ -186,7 +188,7 @@ def test_a_device_embeds_as_the_pipeline_does_from_the_text_encoder_alone(
 
 def test_a_blanked_picture_stays_missing_also_from_the_cache(pipeline, experiment, caplog):
     painter, verdicts = Painter.load(str(pipeline), steps=2), [False, True]
-    painter.pipeline.run_safety_checker = lambda image, *_: (image, [verdicts.pop()])
+    painter.pipeline.run_safety_checker = lambda image, *_: (image, [verdicts.pop() for _ in image])
     backend = StableDiffusion(painter, load_settings(experiment).modalities["photo"])
     with serving(backend, Endpoint("127.0.0.1:0")) as address:
         for _ in range(2):

@@ -41,8 +41,8 @@ def test_an_absent_modality_cannot_change_the_output(head):
         assert np.array_equal(model.logits(weights, model.encode(spoiled, present)), expected)
 
     # Modality dropout hands the network real values under a false mask.
-    features = torch.tensor(raw, requires_grad=True)
-    logits, loss = model.network(features, torch.tensor(present))
+    features = model.tensor(raw).requires_grad_()
+    logits, loss = model.network(features, model.tensor(present))
     (logits.square().sum() + loss.sum()).backward()
     assert not features.grad[absent].any() and features.grad[~absent].all()
 
@@ -128,10 +128,10 @@ def test_stacked_training_equals_plain_sgd(mu):
         inputs = []
         network.fusion.register_forward_pre_hook(lambda _, args, seen=inputs: seen.append(args[0]))
         for rows, shares, mask in zip(batches.rows, batches.shares, batches.present, strict=True):
-            rows, mask = rows[shares > 0], torch.tensor(mask[shares > 0])
+            rows, mask = rows[shares > 0], model.tensor(mask[shares > 0])
             logits, extra = network(encoded.features[rows], mask)
             loss = (
-                torch.nn.functional.cross_entropy(logits, torch.tensor(labels[rows])) + extra.mean()
+                torch.nn.functional.cross_entropy(logits, model.tensor(labels[rows])) + extra.mean()
             )
             network.zero_grad()
             inputs[-1].retain_grad()
