@@ -37,7 +37,7 @@ from fedweave_core.protocol.messages.solve import SolveAlone
 from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.protocol.messages.train import Train
 from fedweave_core.protocol.messages.trial import Trial
-from fedweave_core.protocol.messages.unmask import Revealed, Unmask
+from fedweave_core.protocol.messages.unmask import Revealed, Seeds, Unmask
 from fedweave_core.protocol.record import MissingArrayError, Record
 from fedweave_core.protocol.secure_sum.participant import Participant
 from fedweave_core.settings import Settings
@@ -139,7 +139,8 @@ class Node:
 
     def _reply(self, request: Request[Any], data: LocalData) -> Record:
         if isinstance(request, Unmask):
-            return Revealed(seeds=self._summer.unmask(request.session, request.openings))
+            seeds = self._summer.unmask(request.session, request.openings)
+            return Revealed(seeds={slot: Seeds.of(own) for slot, own in seeds.items()})
         if not isinstance(request, DataRequest):
             return Greeted()
         if not self._bench or not self._bench.serves(data, request):

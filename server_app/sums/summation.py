@@ -217,5 +217,5 @@ class Summation:
         revealed: dict[str, dict[str, np.ndarray]] = {slot: {} for slot in sums}
         for node, reply in replies.items():
             for slot in openings[node]:
-                revealed[slot][sums[slot].nodes[node]] = reply.seeds[slot]
+                revealed[slot][sums[slot].nodes[node]] = reply.seeds[slot].padded()
         return revealed, requests.keys() - replies.keys()

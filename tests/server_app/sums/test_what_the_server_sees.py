@@ -11,7 +11,7 @@ from fedweave_core.protocol.messages.score import ScoreModel
 from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.protocol.messages.train import HITS, LOSS, TALLIES, Train
 from fedweave_core.protocol.messages.trial import Trial
-from fedweave_core.protocol.messages.unmask import Unmask
+from fedweave_core.protocol.messages.unmask import Seeds, Unmask
 from fedweave_core.protocol.secure_sum import shamir
 from fedweave_core.protocol.secure_sum.participant import Participant
 from fedweave_core.protocol.secure_sum.ring import apply_masks
@@ -48,8 +48,8 @@ def readable(fleet, secrets):
     sums = {r.terms.session: r for _, r, reply in answers if "addends" in reply}
     seeds, shares, unmasked = {}, defaultdict(dict), defaultdict(set)
     for name, request, reply in answers:
-        for slot, rows in reply["seeds"].items() if isinstance(request, Unmask) else ():
-            circle = sums[request.session].terms.circles[slot]
+        for slot, own in reply["seeds"].items() if isinstance(request, Unmask) else ():
+            circle, rows = sums[request.session].terms.circles[slot], Seeds(**own).padded()
             seeds[request.session, slot, name] = rows[0]
             unmasked[request.session, slot] |= {name, *request.openings[slot].arrived}
             for owner, row in zip(request.openings[slot].sealed, rows[1:], strict=True):
