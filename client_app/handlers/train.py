@@ -6,7 +6,7 @@ import numpy as np
 
 from client_app.learning.training import STACK_SIZE, Job, Trainer
 from client_app.workbench import Workbench
-from fedweave_core.metrics import score, tally
+from fedweave_core.metrics import score
 from fedweave_core.protocol.messages.base import Contribution
 from fedweave_core.protocol.messages.train import HITS, LOSS, MAX_LOSS, MAX_SQUARE, TALLIES, Train
 from models.threads import one_thread
@@ -40,10 +40,7 @@ def train(request: Train, bench: Workbench) -> Contribution:
 
 
 def _validate(request: Train, bench: Workbench) -> Vectors:
-    evaluator, classes = bench.evaluator(request.start), len(request.spec.classes)
-    tallies = np.array(
-        [tally(*evaluator.predict(m, "val")[1:], classes) for m in request.validated]
-    )
+    tallies = bench.evaluator(request.start).validate(request.validated)
     hits = [(n, n * accuracy, n * (macro_f1 or 0)) for n, accuracy, macro_f1 in map(score, tallies)]
     return {HITS: np.ravel(hits), TALLIES: tallies.ravel()}
 

@@ -1,10 +1,11 @@
 """Predict a node's own samples."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from client_app.data.arrays import SampleArrays
+from fedweave_core.metrics import tally
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.start import Start
 from fedweave_core.samples import Split
@@ -17,12 +18,23 @@ class Evaluator:
     def __init__(self, spec: ModelSpec, start: Start, splits: Mapping[Split, SampleArrays]) -> None:
         self.classifier, self.start, self.splits = Classifier(spec, start), start, splits
         self._encoded: dict[Split, Encoded] = {}
+        self._validated: list[tuple[Mapping[str, np.ndarray], np.ndarray]] = []
 
     def encoded(self, split: Split) -> Encoded:
         if split not in self._encoded:
             samples = self.splits[split]
             self._encoded[split] = self.classifier.encode(samples.raw, samples.present)
         return self._encoded[split]
+
+    def validate(self, candidates: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
+        """A tally for each. The best model so far was one of the last call's, and costs nothing."""
+        validated, classes = [], len(self.classifier.spec.classes)
+        for models in candidates:
+            known = [counts for earlier, counts in self._validated if _equal(earlier, models)]
+            counts = known[0] if known else tally(*self.predict(models, "val")[1:], classes)
+            validated.append((models, counts))
+        self._validated = validated
+        return np.array([counts for _, counts in validated])
 
     def predict(
         self, models: Mapping[str, np.ndarray], split: Split, keep: np.ndarray | None = None
@@ -34,3 +46,7 @@ class Evaluator:
             return rows, samples.labels[rows], samples.labels[rows]
         predictions = self.classifier.logits(models, self.encoded(split), keep).argmax(1)
         return rows, samples.labels[rows], predictions[rows]
+
+
+def _equal(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> bool:
+    return list(first) == list(second) and all(np.array_equal(first[n], second[n]) for n in first)
