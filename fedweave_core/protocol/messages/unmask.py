@@ -46,5 +46,5 @@ class Unmask(Request[Revealed]):
                 raise ValueError("its seeds are missing")
             shape = (1 + len(opening.sealed), 1 + opening.degree)
             shown = checked_array(seeds.shown, "seeds", shape, dtype="bool")
-            checked_array(seeds.limbs, "seeds", (np.count_nonzero(shown), LIMBS), dtype="uint32")
+            checked_array(seeds.limbs, "seeds", (int(shown.sum()), LIMBS), dtype="uint32")
         return revealed
