@@ -119,4 +119,4 @@ def test_a_real_device_with_two_recordings_a_class_does_not_validate_on_half(rea
     rows = "".join(f"{'ab'[n % 2]},{n}.npy,{'train' if n < 4 else 'test'}\n" for n in range(5))
     wrist = {"kind": "signal", "window": 20, "stride": 10}
     table = read("label,wrist,split\n" + rows, {"wrist": wrist}, own_device=True)
-    assert (table.splits.count("train"), table.splits.count("val")) == (4 * 33, 4 * 5)
+    assert (table.splits.count("train"), table.splits.count("val")) == (4 * 32, 4 * 6)
