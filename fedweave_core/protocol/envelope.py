@@ -1,4 +1,4 @@
-"""Packets as Flower message content. Apart from `wire`, so that a worker needs no Flower."""
+"""Packets as Flower message content. Apart from `packet`, so that a worker needs no Flower."""
 
 from flwr.app import Array, ArrayRecord, RecordDict
 
