@@ -3,6 +3,7 @@
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
+from client_app.hosting import node_hosting
 from fedweave_core.protocol.envelope import packet_bytes, packet_record
 
 app = ClientApp()
@@ -11,7 +12,7 @@ app = ClientApp()
 @app.train()
 def answer(message: Message, context: Context) -> Message:
     """Every request of a run arrives here; `client_app.node` tells them apart."""
-    if "data" in context.node_config:
+    if node_hosting(context.node_config).needs_worker:
         from client_app.worker.caller import call_worker as serve
     else:
         from client_app.node import serve

@@ -16,6 +16,7 @@ from client_app.handlers.solve import solve
 from client_app.handlers.statistics import statistics
 from client_app.handlers.train import train
 from client_app.handlers.trial import trial
+from client_app.hosting import node_hosting
 from client_app.workbench import Workbench
 from fedweave_core.errors import FedweaveError, without_data
 from fedweave_core.node_config import NodeConfig
@@ -65,7 +66,7 @@ def serve(call: bytes, node_config: Mapping[str, Any]) -> bytes:
         config = NodeConfig.parse(node_config, "The node's configuration")
         return _answer(call, config).to_bytes()
     except Exception as error:
-        if "data" in node_config:
+        if node_hosting(node_config).unattended:
             log.exception("This device cannot answer: %s", error)
             failure = Failure(reason=without_data(error))
         elif isinstance(error, FedweaveError):
@@ -118,7 +119,8 @@ class Node:
 
     def answer(self, request: Request[Any]) -> Answer:
         greeting = isinstance(request, Greet)
-        self._keep_up(PATIENCE_SECONDS if greeting or self.config.data else None)
+        hurried = greeting or node_hosting(self.config).unattended
+        self._keep_up(PATIENCE_SECONDS if hurried else None)
         if self._data is None:
             return Answer()
         reply, failure = None, None

@@ -55,6 +55,6 @@ class Workbench:
     def contribute(
         self, request: SumRequest[Any], vectors: Mapping[str, np.ndarray]
     ) -> dict[str, Addend]:
-        """A node with nothing that the model can use adds nothing: zeros would hide nobody."""
-        idle = not self.data.common_test and self.spec.classes and not len(self.splits["train"].raw)
+        """Devices with nothing that the model can use add nothing: zeros would hide nobody."""
+        idle = self.spec.classes and self.data.numbers and not len(self.splits["train"].raw)
         return self._summer.contribute(request.terms, {} if idle else vectors)

@@ -29,3 +29,4 @@ class LabelledFeatures:
     labels: np.ndarray  # class names
     owners: np.ndarray  # the number of each sample's device
     digests: np.ndarray  # uint64, of each sample's content
+    groups: np.ndarray  # a number for each sample's group, or else its recording, or else itself

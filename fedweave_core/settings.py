@@ -42,6 +42,8 @@ class Settings(Schema):
     rounds: Int | None = Field(None, ge=0, le=1_000_000)
     participation: Float | None = Field(None, gt=0, le=1)
     validate_every: Int | None = Field(None, ge=1)
+    folds: Int | None = Field(None, ge=2, le=100)
+    personal: bool = True
     seed: Int = Field(0, ge=0, lt=2**63)
     completion: CompletionSettings = Field(default_factory=CompletionSettings)
 

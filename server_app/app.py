@@ -17,7 +17,7 @@ from fedweave_core.progress import log, show_log
 from fedweave_core.settings import Settings
 from fedweave_core.stored.run_layout import MODEL_FILE, SUMMARY
 from server_app.delivery import deliver_final_model, deliver_first_model, expect_final_model
-from server_app.nodes.hosting import REAL, SIMULATED
+from server_app.nodes.hosting import hosting_in
 from server_app.nodes.requests import Requests
 from server_app.report import write_report
 from server_app.run_folder import RunFolder, claim, fresh_folder, is_finished
@@ -59,7 +59,7 @@ def conduct(grid: Grid, settings: Settings, path: Path, *, resume: bool) -> dict
         else:
             summary = _train(requests, folder)
         write_report(path)
-        if (SIMULATED if summary["simulated"] else REAL).keeps_model:
+        if hosting_in(summary).keeps_model:
             deliver_final_model(requests, folder)
         return summary
 

@@ -23,7 +23,7 @@ def score_model(model: StoredModel, left_out: list[str], summation: Summation) -
     fleet, names = summation.fleet, model.spec.modalities
     fleet.requests.idle_nodes()
     fleet.settle()
-    ready, common = fleet.requests.ready, fleet.hosting.common_test
+    ready, common = fleet.requests.ready, fleet.common_test
     owned = {name: set_name(device.modalities) for name, device in sorted(fleet.devices.items())}
     but_one = [set_name(set(names) - {name}) for name in names if len(names) > 1]
     held = SamplesBySet(fleet, "test")

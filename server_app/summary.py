@@ -21,7 +21,7 @@ def summarise(state: Progress, best: Candidate, fleet: Fleet) -> dict[str, Any]:
         "rounds": state.round,
         "best_round": best.round,
         "start": "closed-form" if best.model.start.closed_form else "random",
-        "simulated": fleet.hosting.simulated,
+        **fleet.hosting.summary_fields,
         "val_accuracy": best.score.accuracy if best.score.samples else None,
         "val_macro_f1": best.score.macro_f1 if best.score.samples else None,
         "start_val_macro_f1": notes.start_val_macro_f1,

@@ -13,6 +13,7 @@ import grpc
 import numpy as np
 from grpc import StatusCode
 
+from client_app.hosting import node_hosting
 from fedweave_core.completion import completion_pb2 as pb
 from fedweave_core.completion import completion_pb2_grpc as rpc
 from fedweave_core.completion import transport
@@ -48,7 +49,7 @@ class Route:
     @classmethod
     def permitted(cls, options: CompletionSettings, node: NodeConfig) -> Self:
         """The node's own choice. Run settings reach only a simulation's loopback service."""
-        if not (node.data or node.completion_service):
+        if not (node_hosting(node).private or node.completion_service):
             if not options.service:
                 raise SettingsError(
                     "No completion service is running. Use `fedweave run`, which starts one, or "

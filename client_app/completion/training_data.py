@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from client_app.data.extraction import extract_features
+from client_app.hosting import node_hosting
 from fedweave_core.errors import FedweaveError, without_data
 from fedweave_core.features import Features
 from fedweave_core.node_config import NodeConfig
@@ -26,7 +27,7 @@ def complete(
 ) -> Features:
     """`features` with missing images filled in. Its row i is the training row `rows[i]`."""
     options = settings.completion
-    if options.hold_out and not node.data:
+    if options.hold_out and not node_hosting(node).private:
         features = _with_pairs_set_apart(features, table, rows, settings, node)
     if options.method != "mask":
         try:
@@ -47,7 +48,7 @@ def complete(
 
 def _forgive_on_a_device(error: FedweaveError, node: NodeConfig, consequence: str) -> None:
     """A setting that cannot work stops a simulation, but keeps no real device from training."""
-    if not node.data:
+    if not node_hosting(node).unattended:
         raise error
     log.warning("%s %s", consequence, error)
 

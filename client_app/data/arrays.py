@@ -1,6 +1,6 @@
 """A node's samples in the terms that the fleet agreed on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,7 @@ class SampleArrays:
     labels: np.ndarray
     owners: np.ndarray
     digests: np.ndarray
+    groups: np.ndarray
     unknown: int = 0  # samples that were left out for their class
 
     @cached_property
@@ -35,9 +36,8 @@ class SampleArrays:
     def select(self, rows: np.ndarray) -> "SampleArrays":
         if rows.all():
             return self
-        columns = (self.raw, self.trust, self.labels, self.owners, self.digests)
-        raw, trust, labels, owners, digests = (column[rows] for column in columns)
-        return SampleArrays(raw, trust, labels, owners, digests, self.unknown)
+        columns = ("raw", "trust", "labels", "owners", "digests", "groups")
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
 
 def rows_by_owner(owners: np.ndarray) -> dict[int, np.ndarray]:
@@ -57,5 +57,7 @@ def align(samples: LabelledFeatures, spec: ModelSpec, completed_trust: float) ->
     names, places = np.unique(samples.labels, return_inverse=True)
     labels = np.array([numbers.get(name_key(name), -1) for name in names.tolist()], int)[places]
     unknown = int((present.any(1) & (labels < 0)).sum())
-    everything = SampleArrays(raw, trust, labels, samples.owners, samples.digests, unknown)
+    everything = SampleArrays(
+        raw, trust, labels, samples.owners, samples.digests, samples.groups, unknown
+    )
     return everything.select(present.any(1) & (labels >= 0))

@@ -60,7 +60,11 @@ def as_hosted(
     for (owner, label), count in sorted(Counter(pairs).items()):
         counts[held.fleet.names[owner]][label] = count
     devices = [d.model_copy(update={"class_counts": counts[d.name]}) for d in declaration.devices]
-    facts = {"shares": node.num_partitions, "magnitude": _magnitude(held, extracted)}
+    facts = {
+        "shares": node.num_partitions,
+        "magnitude": _magnitude(held, extracted),
+        "common_test": bool((held.fleet.owners[held.rows] < 0).any()),
+    }
     return declaration.model_copy(update={"devices": devices, **facts})
 
 

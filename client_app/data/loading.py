@@ -5,10 +5,11 @@ from concurrent.futures import Future, wait
 from contextlib import nullcontext
 
 from client_app.data.local_data import LocalData, gather
+from client_app.hosting import node_hosting
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.settings import Settings
 
-_ONE_AT_A_TIME = threading.Lock()  # simulated nodes can share a process
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class Loading:
@@ -25,7 +26,7 @@ class Loading:
 
     def _run(self, settings: Settings, node: NodeConfig) -> None:
         try:
-            with nullcontext() if node.data else _ONE_AT_A_TIME:
+            with _ONE_AT_A_TIME if node_hosting(node).shares_process else nullcontext():
                 self.future.set_result(gather(settings, node))
         except BaseException as error:
             self.future.set_exception(error)

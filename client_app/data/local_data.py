@@ -9,6 +9,7 @@ from client_app.data.extraction import extract_features
 from client_app.data.hosting import as_hosted, held_samples
 from client_app.data.outliers import name_faulty_rows
 from client_app.data.self_description import declare
+from client_app.hosting import node_hosting
 from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.features import Features, LabelledFeatures
 from fedweave_core.node_config import NodeConfig
@@ -28,7 +29,6 @@ class LocalData:
     declaration: Declaration
     numbers: dict[str, int]  # the devices that this node hosts, as `owners` numbers them
     splits: dict[Split, LabelledFeatures]
-    common_test: bool  # whether the test samples belong to no device
 
 
 def gather(settings: Settings, node: NodeConfig) -> LocalData:
@@ -43,6 +43,7 @@ def gather(settings: Settings, node: NodeConfig) -> LocalData:
             name_faulty_rows(name, features.values[name][present], sources[present])
 
     labels, split_of = np.array(table.labels), np.array(table.splits)[rows]
+    groups = np.unique(table.groups or np.arange(len(table)), return_inverse=True)[1]
     splits: dict[Split, LabelledFeatures] = {}
     for split in ("train", "val", "test"):
         chosen = rows[split_of == split]
@@ -50,13 +51,14 @@ def gather(settings: Settings, node: NodeConfig) -> LocalData:
         digests = np.sum([own.digests[name] * own.present[name] for name in own.present], axis=0)
         if split == "train":
             own = complete(own, table, chosen.tolist(), settings, node)
-        splits[split] = LabelledFeatures(own, labels[chosen], held.fleet.owners[chosen], digests)
+        owners = held.fleet.owners[chosen]
+        splits[split] = LabelledFeatures(own, labels[chosen], owners, digests, groups[chosen])
 
     declaration = declare(held, features, splits, settings, node)
     declaration = as_hosted(declaration, held, features, splits["train"], node)
     numbers = {name: number for number, name in enumerate(held.fleet.names)}
     hosted = {device.name: numbers[device.name] for device in declaration.devices}
-    return LocalData(declaration, hosted, splits, common_test=held.simulated)
+    return LocalData(declaration, hosted, splits)
 
 
 def _check_labels(labels: list[str], settings: Settings, node: NodeConfig) -> None:
@@ -74,9 +76,8 @@ def _check_labels(labels: list[str], settings: Settings, node: NodeConfig) -> No
         if name_key(label) not in listed:
             # The server reads this error, so a real device names the label in its own log only.
             log.warning("The label '%s' is not in the setting 'classes'.", label)
-            which = (
-                "A label, which the device's log names," if node.data else f"The label '{label}'"
-            )
+            private = node_hosting(node).private
+            which = "A label, which the device's log names," if private else f"The label '{label}'"
             raise SettingsError(f"{which} is not in the setting 'classes'. Add it there.")
 
 

@@ -20,7 +20,7 @@ def score(request: ScoreModel, bench: Workbench) -> Scored:
     vectors = {CONFUSION: metrics.confusion(labels, predictions, classes).ravel()}
     for name, veil in request.sets.items():
         keep = np.isin(bench.spec.modalities, list(set_members(name)))
-        owned = bench.data.common_test or test.present[:, keep].any(0).all()
+        owned = (test.owners < 0).any() or test.present[:, keep].any(0).all()
         rows, labels, predictions = evaluator.predict(request.models, "test", keep & owned)
         scores.append(metrics.score(metrics.tally(labels, predictions, classes)))
         counts = metrics.tally(labels, predictions, classes, class_weights(test, veil)[rows])

@@ -48,4 +48,5 @@ class Declaration(Record):
     order: list[str]  # every modality that the settings name, owned or not
     magnitude: float = 0.0  # of all its features, to notice changed data; simulations only
     devices: list[Device]
+    common_test: bool = False  # whether it holds test samples that belong to no device
     completion: CompletionOutcome | None = None

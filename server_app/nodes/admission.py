@@ -9,6 +9,7 @@ from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.secure_sum.participant import is_usable_key
 from fedweave_core.settings import Settings
+from server_app.nodes.hosting import hosting_of
 
 
 def agree(declarations: Sequence[Declaration], settings: Settings) -> ModelSpec:
@@ -39,7 +40,8 @@ def objection(
     declaration: Declaration, others: Sequence[Declaration], spec: ModelSpec | None
 ) -> str:
     """Why this node cannot take part, or "" if it can."""
-    if any((known.shares is None) != (declaration.shares is None) for known in others):
+    hosting = hosting_of([declaration])
+    if others and hosting_of(others) != hosting:
         return "some nodes name their own `data` and some do not. Set it on every device"
     if any(known.name == declaration.name for known in others):
         return "another node has the same name. Give each device its own `name`"
@@ -53,7 +55,8 @@ def objection(
                 f"{sensor.fingerprint}, not {agreed.fingerprint}). Give it the same extractor "
                 "weights, signal rate and channels"
             )
-    if declaration.shares is None and [d.name for d in declaration.devices] != [declaration.name]:
+    hosts_others = [device.name for device in declaration.devices] != [declaration.name]
+    if hosting.device_per_node and (hosts_others or declaration.common_test):
         return "a real node hosts one device of its own name, and it declares others"
     return ""
 

@@ -53,6 +53,11 @@ class Fleet:
         """The fields that every `DataRequest` has."""
         return {"spec": self.spec, "panel": self.panel}
 
+    @property
+    def common_test(self) -> bool:
+        """Whether there are test samples that belong to no device."""
+        return any(node.common_test for node in self.requests.roster.declarations.values())
+
     def modalities_of(self, device: int) -> Set[str]:
         return self.devices[self.names[device]].modalities
 

@@ -9,7 +9,7 @@ from fedweave_core.protocol.messages.base import Answer
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.settings import Settings
 from server_app.nodes.admission import left_out, objection
-from server_app.nodes.hosting import REAL, SIMULATED, Hosting
+from server_app.nodes.hosting import Hosting, hosting_of
 
 RETRY_SECONDS = 20.0  # before a node that failed or was refused is greeted again
 
@@ -27,8 +27,7 @@ class Roster:
 
     @property
     def hosting(self) -> Hosting:
-        """All admitted nodes are of one kind."""
-        return SIMULATED if any(node.shares for node in self.declarations.values()) else REAL
+        return hosting_of(self.declarations.values())
 
     def name_of(self, node: int) -> str:
         return self.declarations[node].name if node in self.declarations else f"node {node}"
@@ -47,7 +46,7 @@ class Roster:
     def take_news(self, node: int, answer: Answer) -> None:
         """Note what an answer says of its node."""
         known, failure = self.declarations.get(node), answer.failure
-        if failure and failure.fatal and all(own.shares for own in self.declarations.values()):
+        if failure and failure.fatal and (self.hosting.dependable or not self.declarations):
             kinds = {kind.__name__: kind for kind in FedweaveError.__subclasses__()}
             raise kinds.get(failure.fatal, RunError)(failure.reason)
         if answer.declaration:
@@ -70,14 +69,14 @@ class Roster:
     def _admit(self, node: int, declaration: Declaration) -> None:
         others = [known for other, known in self.declarations.items() if other != node]
         if reason := objection(declaration, others, self._spec):
-            if declaration.shares and all(known.shares for known in others):
+            if all(hosting_of([own]).dependable for own in [declaration, *others]):
                 raise RunError(f"The simulation cannot run, because {reason}.")
             self.turn_away(node, reason, declaration.name)
             return
         previous, self.declarations[node] = self.declarations.get(node), declaration
         self.complaints.pop(node, None)
         self.preparing.discard(node)
-        if declaration.shares or (previous and previous.revision == declaration.revision):
+        if self.hosting.dependable or (previous and previous.revision == declaration.revision):
             return
         log.info("%s is ready (%s).", declaration.name, ", ".join(declaration.sensors))
         if self._spec and (unknown := left_out(declaration, self._spec)):

@@ -29,11 +29,11 @@ class Traffic:
             self.add([name], *counts)
 
     def measure(self, name: str, up: int, down: int) -> None:
-        if not self._roster.hosting.simulated:
+        if self._roster.hosting.device_per_node:
             self.add([name], 1, up, down)
 
     def imagine(self, devices: Iterable[str], trips: int = 1, up: int = 0, down: int = 0) -> None:
-        if self._roster.hosting.simulated:
+        if not self._roster.hosting.device_per_node:
             self.add(devices, trips, up, down)
 
     def imagine_sums(

@@ -9,6 +9,7 @@ from fedweave_core.errors import RunError
 from fedweave_core.modality import set_name
 from fedweave_core.stored.model_file import FORMAT_VERSION
 from fedweave_core.stored.run_layout import SETTINGS, SUMMARY
+from server_app.nodes.hosting import hosting_in
 from server_app.report.charts import heatmap, line_chart
 from server_app.report.files import curve, read_metrics, read_versioned
 from server_app.report.page import write_page
@@ -89,7 +90,7 @@ def _lead(summary: Summary, metrics: Metrics) -> str:
         )
     start = " (the start itself)" if summary["best_round"] == 0 else ""
     lead = (
-        f"{len(summary['devices']):,} {'simulated' if summary['simulated'] else 'real'} devices, "
+        f"{len(summary['devices']):,} {hosting_in(summary).name} devices, "
         f"{len(summary['classes']):,} classes, {summary['start']} start. "
         f"Scores are on {int(summary['test_samples']):,} test samples, with the model that "
         f"validation chose: round {summary['best_round']}{start} of {summary['rounds']}."
@@ -142,7 +143,7 @@ def _confusion(summary: Summary) -> Section | None:
     )
     if not counts:
         note = "None was summed, since it would have shown a single device's labels."
-        return {"title": title, "note": note} if summary and not summary["simulated"] else None
+        return {"title": title, "note": note} if summary.get("test_samples") else None
     if len(classes) > MAX_MAPPED_CLASSES:
         return {"title": title, "note": "Too many classes to draw. summary.json has the counts."}
     return {
@@ -181,8 +182,7 @@ def _devices(summary: Summary) -> Section | None:
     ]
     section = _weakest("Devices", ("device", "modalities", "training samples", "macro-F1"), rows)
     if section:
-        scope = "all test samples" if summary["simulated"] else "its own test samples"
-        section["note"] += f" Each is scored on {scope}, with only its own modalities."
+        section["note"] += " Each is scored with only its own modalities."
     return section
 
 

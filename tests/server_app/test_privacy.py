@@ -16,7 +16,7 @@ from tests.toy import WIDTHS, RealFleet, round_of, spec, weights, write_manifest
 
 def test_one_device_moves_the_bounded_statistics_by_at_most_their_sensitivity():
     raw, zeros = np.full((500, sum(WIDTHS.values())), 1e9, np.float32), np.zeros(500, int)
-    device = SampleArrays(raw, np.ones((500, 3), np.float32), zeros, zeros, zeros)
+    device = SampleArrays(raw, np.ones((500, 3), np.float32), zeros, zeros, zeros, zeros)
     for part in plan_means(spec(), list(WIDTHS)).parts:
         length = np.linalg.norm(bounded_sums(part, device, np.ones(500)).flatten())
         assert length == pytest.approx(np.sqrt(2))

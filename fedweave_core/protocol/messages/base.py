@@ -1,7 +1,7 @@
 """What all requests and replies share, and the frames that they travel in."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import numpy as np
 from pydantic import Field
@@ -54,8 +54,10 @@ class SumRequest(DataRequest[C], Generic[C]):
     """A request for vectors, of which the server gets only the totals."""
 
     terms: Terms = Terms()
+    reply_type: ClassVar[type[Contribution]] = Contribution
 
-    def check_addends(self, contribution: C) -> C:
+    def read(self, reply: Any) -> C:
+        contribution = cast(C, self.reply_type.model_validate(reply))
         for name, addend in contribution.addends.items():
             if not (circle := self.terms.circles.get(name)):
                 raise ValueError("it adds to a sum that was not asked for")

@@ -1,7 +1,5 @@
 """The first, small sum: the fleet's classes, and the mean and spread of each feature."""
 
-from typing import Any
-
 import numpy as np
 
 from fedweave_core.protocol import name_table
@@ -41,9 +39,6 @@ class Census(SumRequest[Contribution]):
     def scale_slot(self, modality: str) -> Slot:
         length = (1 + 2 * self.spec.sensors[modality].features) * len(_DIGITS)
         return Slot(name=f"scale/{modality}", length=length, bound=name_table.BOUND)
-
-    def read(self, reply: Any) -> Contribution:
-        return self.check_addends(Contribution.model_validate(reply))
 
     def check_total(self, name: str, total: np.ndarray) -> None:
         if name == CLASSES:

@@ -25,6 +25,8 @@ class Scored(Contribution):
 class ScoreModel(SumRequest[Scored]):
     """A slot for the confusion matrix, and one for the tally of each modality set."""
 
+    reply_type = Scored
+
     start: Start
     models: dict[str, NdArray]
     sets: dict[str, str]  # each with its veil; "" for none
@@ -44,7 +46,7 @@ class ScoreModel(SumRequest[Scored]):
         return *dict(self.start).values(), *self.models.values()
 
     def read(self, reply: Any) -> Scored:
-        scored = self.check_addends(Scored.model_validate(reply))
+        scored = super().read(reply)
         checked_array(scored.scores, "scores", (1 + len(self.sets), 3), within=(0, MAX_SAMPLES))
         if (scored.scores[:, 1:] > 1).any():
             raise ValueError("its scores are above 1")

@@ -1,7 +1,5 @@
 """Sum the training features by class, and their products: all that the start is solved from."""
 
-from typing import Any
-
 import numpy as np
 
 from fedweave_core.protocol.messages.base import Contribution, SumRequest
@@ -24,9 +22,6 @@ class SumStatistics(SumRequest[Contribution]):
         part, bound = self.plan.parts[index], samples * CLIP_DEVIATIONS**2 * VEIL_RANGE * 1.001
         precise = sum(part.sizes[:2])
         return Slot(name=str(index), length=part.length, bound=bound, bits=32, precise=precise)
-
-    def read(self, reply: Any) -> Contribution:
-        return self.check_addends(Contribution.model_validate(reply))
 
     def check_total(self, name: str, total: np.ndarray) -> None:
         counts = total[: self.plan.parts[int(name)].sizes[0]]

@@ -1,7 +1,6 @@
 """One round: validate the round's models, and train. The server gets weighted sums of changes."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -64,9 +63,6 @@ class Train(SumRequest[Contribution]):
 
     def lasting(self) -> Iterable[np.ndarray]:
         return *dict(self.start).values(), *self.models.values(), *self.best.values()
-
-    def read(self, reply: Any) -> Contribution:
-        return self.check_addends(Contribution.model_validate(reply))
 
     def check_total(self, name: str, total: np.ndarray) -> None:
         if any(team.name == name for team in self.teams):

@@ -1,7 +1,6 @@
 """Try the candidates for the closed-form start on validation samples."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -65,9 +64,6 @@ class Trial(SumRequest[Contribution]):
     def slot(self, index: int) -> Slot:
         length = 1 + int(np.prod(self.contests[index].shape))
         return Slot(name=str(index), length=length, bound=2.0**36)
-
-    def read(self, reply: Any) -> Contribution:
-        return self.check_addends(Contribution.model_validate(reply))
 
     def check_total(self, name: str, total: np.ndarray) -> None:
         super().check_total(name, total)
