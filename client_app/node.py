@@ -1,21 +1,15 @@
 """A node's side of a run: it keeps its data warm between requests, and answers each."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from client_app.data.loading import Loading, manifest_stamp
 from client_app.data.local_data import LocalData
-from client_app.handlers.census import census
+from client_app.handlers.by_request import HANDLERS
 from client_app.handlers.deliver import deliver
-from client_app.handlers.probe import probe
-from client_app.handlers.score import score
-from client_app.handlers.solve import solve
-from client_app.handlers.statistics import statistics
-from client_app.handlers.train import train
-from client_app.handlers.trial import trial
 from client_app.hosting import node_hosting
 from client_app.workbench import Workbench
 from fedweave_core.errors import FedweaveError, without_data
@@ -29,31 +23,14 @@ from fedweave_core.protocol.messages.base import (
     Request,
     SumRequest,
 )
-from fedweave_core.protocol.messages.census import Census
 from fedweave_core.protocol.messages.deliver import Deliver
 from fedweave_core.protocol.messages.greet import Greet, Greeted
-from fedweave_core.protocol.messages.probe import Probe
-from fedweave_core.protocol.messages.score import ScoreModel
-from fedweave_core.protocol.messages.solve import SolveAlone
-from fedweave_core.protocol.messages.statistics import SumStatistics
-from fedweave_core.protocol.messages.train import Train
-from fedweave_core.protocol.messages.trial import Trial
 from fedweave_core.protocol.messages.unmask import Revealed, Seeds, Unmask
 from fedweave_core.protocol.record import MissingArrayError, Record
 from fedweave_core.protocol.secure_sum.participant import Participant
 from fedweave_core.settings import Settings
 
 PATIENCE_SECONDS = 10.0  # before answering that the features are not ready yet
-
-_HANDLERS: dict[type, Callable[[Any, Workbench], Record]] = {
-    Census: census,
-    SumStatistics: statistics,
-    SolveAlone: solve,
-    Trial: trial,
-    Train: train,
-    Probe: probe,
-    ScoreModel: score,
-}
 
 _nodes: dict[str, "Node"] = {}
 _kept: dict[str, dict[str, np.ndarray]] = {}  # by node: arrays that the server does not send again
@@ -146,8 +123,8 @@ class Node:
         if not isinstance(request, DataRequest):
             return Greeted()
         if not self._bench or not self._bench.serves(data, request):
-            self._bench = Workbench(data, request, self.settings, self._summer)
-        return _HANDLERS[type(request)](request, self._bench)
+            self._bench = Workbench(data, request, self.settings, self.config, self._summer)
+        return HANDLERS[type(request)](request, self._bench)
 
     def _keep_up(self, patience: float | None) -> None:
         """Load the data, and again when the manifest changes. The old data serves meanwhile."""

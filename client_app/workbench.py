@@ -9,6 +9,7 @@ import numpy as np
 from client_app.data.arrays import SampleArrays, align
 from client_app.data.local_data import LocalData
 from client_app.learning.evaluation import Evaluator
+from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log
 from fedweave_core.protocol.messages.base import DataRequest, SumRequest
 from fedweave_core.protocol.policy import Policy
@@ -23,10 +24,15 @@ class Workbench:
     """A node's samples in the terms of the model that a request names."""
 
     def __init__(
-        self, data: LocalData, request: DataRequest[Any], settings: Settings, summer: Participant
+        self,
+        data: LocalData,
+        request: DataRequest[Any],
+        settings: Settings,
+        config: NodeConfig,
+        summer: Participant,
     ) -> None:
         self.data, self.spec, self.panel = data, request.spec, request.panel
-        self.settings, self.policy = settings, Policy.of(settings)
+        self.settings, self.config, self.policy = settings, config, Policy.of(settings)
         self._summer = summer
         self._evaluator: Evaluator | None = None
 

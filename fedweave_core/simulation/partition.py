@@ -19,12 +19,12 @@ class Partition:
     """The simulated fleet. Every node computes the same one."""
 
     names: list[str]
-    owners: np.ndarray  # per sample, an index into `names`; -1 for test samples
+    owners: np.ndarray  # per sample, an index into `names`; -1 for a test sample of no device
     allowed: np.ndarray  # samples by modalities: False where the simulation hides one
 
 
 def partition(table: SampleTable, settings: Settings) -> Partition:
-    """Split the training and validation samples. Test samples stay whole and unowned."""
+    """Test samples stay whole, and belong to a device only where the data names it."""
     splits = np.array(table.splits)
     training = splits == "train"
     names, owners = _assign(table, settings, training, splits != "test")
@@ -34,7 +34,7 @@ def partition(table: SampleTable, settings: Settings) -> Partition:
     np.logical_or.at(available, owners[training], recorded[training])
     rng = generator(settings.seed, "existence")
     exists = draw_sensors(available, settings.existence_rate, rng)
-    allowed = np.where((owners >= 0)[:, None], exists[owners], True)
+    allowed = np.where((splits != "test")[:, None], exists[owners], True)
 
     droppable = _droppable(list(table.modalities), settings)
     rng = generator(settings.seed, "missing")
@@ -122,7 +122,7 @@ def _assign(
     strays = owned & (sources < 0)
     sources[strays] = np.arange(strays.sum()) % len(named)
     if shards == 1:
-        return named, np.where(owned, sources, -1)
+        return named, sources
     for index in range(len(named)):
         rows = owned & (sources == index)
         owners[rows] = index * shards + deal(labels[rows], training[rows], shards, alpha, rng)

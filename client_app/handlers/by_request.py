@@ -1,0 +1,31 @@
+"""The handler of each request that a node answers from its samples."""
+
+from collections.abc import Callable
+from typing import Any
+
+from client_app.handlers.census import census
+from client_app.handlers.probe import probe
+from client_app.handlers.score import score
+from client_app.handlers.solve import solve
+from client_app.handlers.statistics import statistics
+from client_app.handlers.train import train
+from client_app.handlers.trial import trial
+from client_app.workbench import Workbench
+from fedweave_core.protocol.messages.census import Census
+from fedweave_core.protocol.messages.probe import Probe
+from fedweave_core.protocol.messages.score import ScoreModel
+from fedweave_core.protocol.messages.solve import SolveAlone
+from fedweave_core.protocol.messages.statistics import SumStatistics
+from fedweave_core.protocol.messages.train import Train
+from fedweave_core.protocol.messages.trial import Trial
+from fedweave_core.protocol.record import Record
+
+HANDLERS: dict[type, Callable[[Any, Workbench], Record]] = {
+    Census: census,
+    SumStatistics: statistics,
+    SolveAlone: solve,
+    Trial: trial,
+    Train: train,
+    Probe: probe,
+    ScoreModel: score,
+}
