@@ -1,6 +1,6 @@
 """The sample table that every reader returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +9,9 @@ import numpy as np
 from fedweave_core.modality import Modality
 
 Split = Literal["train", "val", "test"]
+# What a side's samples share with none in training, from the weakest claim to the strongest.
+HeldOut = Literal["given", "rows", "recordings", "devices", "groups"]
+Grouping = Literal["rows", "recordings", "groups"]  # what a table's `groups` are
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +49,11 @@ class SampleTable:
     devices: list[str] | None = None  # "" for a sample that no device owns
     groups: list[str] | None = None
     source_rows: list[int] | None = None  # the manifest row, from 0, that a window was cut from
+    # The rest is filled in by fedweave, and not by a reader.
+    carved: frozenset[Split] = frozenset()  # the sides that nobody gave
+    grouping: Grouping = "rows"
+    held_out: dict[Split, HeldOut] = field(default_factory=dict)
+    dropped_copies: int = 0  # held-out rows that repeated those of another side
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -43,6 +43,7 @@ class Settings(Schema):
     participation: Float | None = Field(None, gt=0, le=1)
     validate_every: Int | None = Field(None, ge=1)
     folds: Int | None = Field(None, ge=2, le=100)
+    fold: Int | None = Field(None, ge=0)
     personal: bool = True
     seed: Int = Field(0, ge=0, lt=2**63)
     completion: CompletionSettings = Field(default_factory=CompletionSettings)
@@ -114,6 +115,14 @@ class Settings(Schema):
             raise ValueError(
                 f"The strategy '{self.strategy}' looks at single devices, which `privacy-epsilon` "
                 "rules out. Use fedmac, fedavg, fedopt, fedprox or fedrs."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_fold(self) -> Self:
+        if self.fold is not None and self.fold >= (self.folds or 0):
+            raise ValueError(
+                f"`fold` counts from 0, so fold {self.fold} needs `folds` above {self.fold}."
             )
         return self
 

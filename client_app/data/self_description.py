@@ -48,6 +48,9 @@ def declare(
         sensors=sensors,
         order=list(modalities),
         devices=devices,
+        grouping=held.table.grouping,
+        held_out=held.table.held_out,
+        dropped_copies=held.table.dropped_copies,
         completion=splits["train"].features.completion,
     )
 
@@ -67,6 +70,7 @@ def _devices(splits: Mapping[Split, LabelledFeatures], held: HeldSamples) -> lis
                 rows={
                     split: by_owner[owner] for split, by_owner in rows.items() if by_owner[owner]
                 },
+                spares_validation="val" in held.table.carved,
             )
         )
     return devices

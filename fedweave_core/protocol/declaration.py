@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fedweave_core.protocol.model_spec import Sensor
 from fedweave_core.protocol.record import Record
-from fedweave_core.samples import Split
+from fedweave_core.samples import Grouping, HeldOut, Split
 
 MAX_SAMPLES = 100_000_000
 
@@ -23,10 +23,11 @@ class Device(Record):
     # Samples by split and by the set of modalities that they have. A completed image counts as
     # a further sample that has only the image.
     rows: dict[Split, dict[str, Count]] = Field(default_factory=dict)
+    spares_validation: bool = False  # fedweave carved its validation samples out of training
 
     def described(self) -> dict[str, object]:
         """What a summary lists."""
-        return self.model_dump(exclude={"rows"})
+        return self.model_dump(exclude={"rows", "spares_validation"})
 
 
 class CompletionOutcome(Record):
@@ -49,4 +50,7 @@ class Declaration(Record):
     magnitude: float = 0.0  # of all its features, to notice changed data; simulations only
     devices: list[Device]
     common_test: bool = False  # whether it holds test samples that belong to no device
+    grouping: Grouping = "rows"  # what its samples' group numbers stand for
+    held_out: dict[Split, HeldOut] = Field(default_factory=dict)  # for the sides that it has
+    dropped_copies: Count = 0  # held-out rows that repeated those of another side
     completion: CompletionOutcome | None = None

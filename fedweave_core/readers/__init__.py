@@ -9,6 +9,7 @@ from fedweave_core.errors import DataError, SettingsError, suggest
 from fedweave_core.modality import Modality, with_sound
 from fedweave_core.plugins import load_plugin
 from fedweave_core.readers.splits.by_hash import with_validation
+from fedweave_core.readers.splits.folds import fold_sides, with_owners
 from fedweave_core.samples import SampleTable
 from fedweave_core.settings import Settings
 
@@ -43,6 +44,11 @@ def read_samples(settings: Settings, *, own_device: bool = False) -> SampleTable
 
     table = load_plugin("reader", str(settings.dataset), DATASETS)(settings)
     _check_table(table, settings)
+    if settings.folds:
+        devices = table.devices and with_owners(table.devices, table.groups)
+        units = [str(row) for row in range(len(table))]
+        splits = fold_sides(settings, table.labels, units, table.groups, devices)
+        table = replace(table, splits=splits, devices=devices, carved=frozenset({"test"}))
     return with_validation(_select(table, settings.modalities or table.modalities))
 
 

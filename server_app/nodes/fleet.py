@@ -4,13 +4,14 @@ import hashlib
 import math
 from collections.abc import Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from fedweave_core.errors import RunError
 from fedweave_core.progress import log
-from fedweave_core.protocol.declaration import Device
+from fedweave_core.protocol.declaration import Declaration, Device
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.policy import VALIDATION_PANEL, Policy, check_deployable
+from fedweave_core.samples import Grouping, HeldOut, Split
 from server_app.nodes.admission import agree
 from server_app.nodes.requests import Requests
 
@@ -46,6 +47,7 @@ class Fleet:
         self.validators: frozenset[str] = frozenset()  # devices that have validation samples
         self.panel = 1.0
         self._revisions: dict[int, str] = {}
+        self._declared: dict[str, Declaration] = {}  # by every node seen in this run
         self._most_nodes = 0
 
     @property
@@ -57,6 +59,22 @@ class Fleet:
     def common_test(self) -> bool:
         """Whether there are test samples that belong to no device."""
         return any(node.common_test for node in self.requests.roster.declarations.values())
+
+    @property
+    def grouping(self) -> Grouping:
+        """What the samples' groups are. Where nodes differ, the smallest kind."""
+        return min((n.grouping for n in self._declared.values()), key=get_args(Grouping).index)
+
+    @property
+    def held_out(self) -> dict[Split, HeldOut]:
+        """What the validation and the test split hold out. Where nodes differ, the least."""
+        claims = [claim for node in self._declared.values() for claim in node.held_out.items()]
+        return dict(sorted(claims, key=lambda claim: -get_args(HeldOut).index(claim[1])))
+
+    @property
+    def dropped_copies(self) -> int:
+        """How many held-out rows were left out for repeating those of another side."""
+        return sum(node.dropped_copies for node in self._declared.values())
 
     def modalities_of(self, device: int) -> Set[str]:
         return self.devices[self.names[device]].modalities
@@ -76,6 +94,7 @@ class Fleet:
                 if (usable := self.spec.sensors.keys() & device.modalities)
             }
             self.devices |= own
+            self._declared[declaration.name] = declaration
             self.hosted[node] = frozenset(own)
         ids = {device_id(name): name for names in self.hosted.values() for name in names}
         self.names |= ids

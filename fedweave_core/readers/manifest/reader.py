@@ -22,6 +22,7 @@ from fedweave_core.readers.spelling import (
     parse_time,
     unify,
 )
+from fedweave_core.readers.splits.folds import fold_sides, with_owners
 from fedweave_core.readers.splits.for_manifest import SplitFacts, complete_split
 from fedweave_core.samples import Cell, SampleTable, Split
 from fedweave_core.settings import Settings
@@ -77,7 +78,13 @@ def read_manifest(settings: Settings, *, own_device: bool) -> SampleTable:
         _check_groups(sheet, groups, given)
 
     cut = _read_and_cut(sheet, modalities, learn=True)
-    splits, units = _split(cut, labels, given, groups, own_device)
+    if settings.folds:
+        devices = devices and with_owners(devices, groups)
+        contents = Contents(cut.wholes, [n for n, m in modalities.items() if m.kind in TIMED_KINDS])
+        given = fold_sides(
+            settings, labels, contents.units(), groups and contents.units(groups), devices
+        )
+    splits, units = _split(cut, labels, given, groups, own_device, not settings.folds)
     kept = _usable(sheet, cut, splits)
     table = SampleTable(
         modalities=cut.modalities,
@@ -87,8 +94,11 @@ def read_manifest(settings: Settings, *, own_device: bool) -> SampleTable:
         devices=devices and [devices[cut.rows[i]] for i in kept],
         groups=units and [units[cut.rows[i]] for i in kept],
         source_rows=[cut.rows[i] for i in kept],
+        carved=frozenset({"val", "test"}).difference(given or ()),
     )
-    if not own_device:  # a real device may hold very little, since the others make up for it
+    if (
+        not own_device and not settings.folds
+    ):  # a real device may hold very little, since the others make up for it
         _check_sides(sheet, table, has_groups=bool(groups))
     return table
 
@@ -251,6 +261,7 @@ def _split(
     given: list[Split] | None,
     groups: list[str] | None,
     own_device: bool,
+    tests: bool,
 ) -> tuple[Sequence[Split | None], list[str] | None]:
     """The side of each sample, and the group of each row."""
     sides: list[Split] = cut.per_sample(given or ["train"] * len(labels))
@@ -266,7 +277,7 @@ def _split(
         groups=groups and cut.per_sample(contents.units(groups)),
         spans=cut.spans if is_cut else None,
     )
-    return complete_split(sides, samples, own_device=own_device), groups or (
+    return complete_split(sides, samples, own_device=own_device, tests=tests), groups or (
         units if is_cut else None
     )
 

@@ -78,4 +78,5 @@ def with_validation(table: SampleTable) -> SampleTable:
     if "val" in table.splits:
         return table
     units = table.groups or [str(row) for row in range(len(table))]
-    return replace(table, splits=carve(table.splits, units, table.labels, "val", VALIDATION_SHARE))
+    splits = carve(table.splits, units, table.labels, "val", VALIDATION_SHARE)
+    return replace(table, splits=splits, carved=table.carved | {"val"})

@@ -24,14 +24,14 @@ class SplitFacts:
 
 
 def complete_split(
-    given: Sequence[Split], samples: SplitFacts, *, own_device: bool
+    given: Sequence[Split], samples: SplitFacts, *, own_device: bool, tests: bool
 ) -> list[Split | None]:
     """The side of each sample. None drops a window that overlaps one on another side."""
     splits = list(given)
     dropped: set[int] = set()
     shares: dict[Split, float] = {"test": TEST_SHARE, "val": VALIDATION_SHARE}
     for side, share in shares.items():
-        if side in given:
+        if side in given or (side == "test" and not tests):
             continue
         whole, splits = (
             splits,

@@ -55,10 +55,13 @@ def test_named_devices_are_kept_split_or_pooled():
 
 
 @pytest.mark.parametrize(("subjects", "devices"), [(0, 5), (3, 3), (3, 6)])
-def test_devices_own_every_sample_but_those_of_the_test(subjects, devices):
+def test_a_test_sample_belongs_only_to_a_device_that_it_names(subjects, devices):
     data = table(subjects=subjects)
     owners = partition(data, Settings(devices=devices)).owners
-    assert ((owners < 0) == (np.array(data.splits) == "test")).all()
+    if subjects == devices:
+        assert (owners == np.arange(3000) % 3).all()
+    else:
+        assert ((owners < 0) == (np.array(data.splits) == "test")).all()
 
 
 def test_the_operator_s_pairs_come_from_training_alone():

@@ -1,0 +1,59 @@
+"""Cross-validation: every unit tests in exactly one fold."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from fedweave_core.errors import SettingsError
+from fedweave_core.readers.splits.by_hash import stable_hash
+from fedweave_core.samples import Split
+from fedweave_core.settings import Settings
+
+OTHERS = "others"
+
+
+def assign_folds(units: Sequence[str], labels: Sequence[str], folds: int) -> dict[str, int]:
+    """Each unit's fold: the one with the fewest rows of its class, largest unit first."""
+    sizes, classes = Counter(units), dict(zip(units, labels, strict=True))
+    for unit, label in zip(units, labels, strict=True):
+        if classes[unit] != label:
+            classes[unit] = ""  # units of several classes are balanced among themselves
+    totals, fold_of = [0] * folds, {}
+    by_class: dict[str, list[int]] = defaultdict(lambda: [0] * folds)
+    for unit in sorted(sizes, key=lambda unit: (-sizes[unit], stable_hash(f"fold/{unit}"))):
+        own = by_class[classes[unit]]
+        *_, fold = min(zip(own, totals, range(folds), strict=True))
+        own[fold] += sizes[unit]
+        totals[fold] += sizes[unit]
+        fold_of[unit] = fold
+    return fold_of
+
+
+def fold_sides(
+    settings: Settings,
+    labels: Sequence[str],
+    units: Sequence[str],
+    groups: Sequence[str] | None,
+    devices: Sequence[str] | None,
+) -> list[Split]:
+    """`settings.fold` tests and the rest trains. With no `fold`, all rows train."""
+    folds = settings.folds or 0
+    wholes = groups or (devices if devices and len(set(devices)) >= folds else units)
+    if (count := len(set(wholes))) < folds:
+        what = "groups" if groups else "different samples or recordings"
+        raise SettingsError(
+            f"Setting 'folds': the data has {count} {what}, too few for {folds} folds. "
+            + (f"Set `folds` to {count} or fewer." if count > 1 else "Leave `folds` out.")
+        )
+    fold_of = assign_folds(wholes, labels, folds)
+    return ["test" if fold_of[whole] == settings.fold else "train" for whole in wholes]
+
+
+def with_owners(devices: Sequence[str], groups: Sequence[str] | None) -> list[str]:
+    """A device for the rows that have none, since they train in most folds.
+
+    Each of their groups becomes one, unless those would outnumber the devices that are named.
+    """
+    names = groups or [""] * len(devices)
+    loose = {name for name, device in zip(names, devices, strict=True) if not device}
+    few = len(loose) <= len(set(devices) - {""})
+    return [d or (name if few else "") or OTHERS for d, name in zip(devices, names, strict=True)]
