@@ -8,15 +8,29 @@ from fedweave_core.errors import FedweaveError
 from fedweave_core.quiet import silence_flower
 
 if TYPE_CHECKING:
+    from fedweave.adaptation import Adaptation, adapt
     from fedweave.exporting import export
     from fedweave.prediction import Model, load
     from fedweave.running import RunResult, run
     from fedweave.sweeps import SweepResult, sweep
 
-__all__ = ["FedweaveError", "Model", "RunResult", "SweepResult", "export", "load", "run", "sweep"]
+__all__ = [
+    "Adaptation",
+    "FedweaveError",
+    "Model",
+    "RunResult",
+    "SweepResult",
+    "adapt",
+    "export",
+    "load",
+    "run",
+    "sweep",
+]
 
 # Imported on first use, which keeps `fedweave --help` instant.
 _HOMES = {
+    "Adaptation": "fedweave.adaptation",
+    "adapt": "fedweave.adaptation",
     "export": "fedweave.exporting",
     "Model": "fedweave.prediction",
     "load": "fedweave.prediction",

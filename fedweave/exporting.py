@@ -11,13 +11,15 @@ import torch
 from scipy.special import softmax
 from torch import Tensor, nn
 
+from fedweave.prediction import load
 from fedweave_core.errors import RunError, needs_extra
 from fedweave_core.modality import set_members
 from fedweave_core.paths import write_atomically
 from fedweave_core.stored.model_file import StoredModel
-from models.classifier import Classifier
+from fedweave_core.stored.personal_file import Personal
 from models.linear_start import LinearStart
 from models.network import Network, unflatten
+from models.personal import personal_logits
 
 TOLERANCE = 1e-3
 CHECKED_SAMPLES = 256
@@ -26,8 +28,9 @@ CHECKED_SAMPLES = 256
 class _Graph(nn.Module):
     """The classifier without Python control flow: every model runs, and a mask picks one."""
 
-    def __init__(self, stored: StoredModel) -> None:
+    def __init__(self, stored: StoredModel, personal: Personal | None) -> None:
         super().__init__()
+        self.spec, self.personal = stored.spec, personal
         self.start = LinearStart(stored.spec, stored.start, torch)
         self.networks = nn.ModuleList(Network(stored.spec) for _ in stored.models)
         for network, weights in zip(self.networks, stored.models.values(), strict=True):
@@ -46,22 +49,27 @@ class _Graph(nn.Module):
         nearest = (torch.maximum(unknown, lacking) * (has.shape[1] + 1) + unknown).argmin(1, True)
         for index, network in enumerate(self.networks):
             logits = logits + network(scaled, present)[0] * (nearest == index)
+        if self.personal:
+            logits = personal_logits(self.personal, self.spec, logits, raw, present, torch)
         return logits.softmax(1)
 
 
 def export(run_dir: Path | str, out: Path | str | None = None) -> Path:
     """Write `model.onnx`: each modality's features and `present` in, `probabilities` out."""
-    stored = StoredModel.read(Path(run_dir))
+    loaded = load(source := Path(run_dir).expanduser())
+    stored, personal = loaded.stored, loaded.personal
     with needs_extra("onnx"):
         import onnx
         import onnxruntime
         import onnxscript  # noqa: F401 - torch's exporter needs it
     spec = stored.spec
-    raw, present = _examples(stored)
+    raw, present = _examples(stored, personal)
     features = [np.ascontiguousarray(raw[:, columns]) for columns in spec.columns.values()]
     names = [*(f"features_{name}" for name in spec.modalities), "present"]
 
-    model = _convert(_Graph(stored).eval(), [part[:7] for part in features], present[:7], names)
+    model = _convert(
+        _Graph(stored, personal).eval(), [part[:7] for part in features], present[:7], names
+    )
     properties = {
         "classes": json.dumps(spec.classes),
         "blueprint": spec.model_dump_json(),
@@ -71,22 +79,26 @@ def export(run_dir: Path | str, out: Path | str | None = None) -> Path:
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     exported = session.run(None, dict(zip(names, [*features, present], strict=True)))[0]
-    classifier = Classifier(spec, stored.start)
-    expected = softmax(classifier.logits(stored.models, classifier.encode(raw, present)), axis=1)
+    expected = softmax(loaded.logits(raw, present), axis=1)
     if not (gap := np.abs(exported - expected).max()) <= TOLERANCE:
         raise RunError(f"The ONNX model differs from torch by {gap:.2g}, so it was not written.")
-    path = Path(out) if out else Path(run_dir) / "model.onnx"
+    path = Path(out) if out else (source.parent if source.is_file() else source) / "model.onnx"
     write_atomically(path, content)
     return path
 
 
-def _examples(stored: StoredModel) -> tuple[np.ndarray, np.ndarray]:
+def _examples(stored: StoredModel, personal: Personal | None) -> tuple[np.ndarray, np.ndarray]:
     """Random samples at the features' own scale, with every kind of gap."""
     rng, spec = np.random.default_rng(0), stored.spec
     mean, factor = stored.start.mean, stored.start.factor
     noise = rng.standard_normal((CHECKED_SAMPLES, spec.features), np.float32)
     present = rng.random((CHECKED_SAMPLES, len(spec.sensors))) < 0.6
-    return mean + noise / np.where(factor > 0, factor, 1), present
+    raw = mean + noise / np.where(factor > 0, factor, 1)
+    if personal and personal.share:  # it changes only what is like the device's own samples
+        own = personal.own
+        scaled = own.class_means.T[rng.choice(np.flatnonzero(own.counts.any(0)), len(raw[::2]))]
+        raw[::2] = own.mean + scaled / np.where(own.factor > 0, own.factor, np.inf)
+    return raw, present
 
 
 def _convert(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,12 @@ from fedweave_core.features import Features
 from fedweave_core.progress import log, show_log
 from fedweave_core.readers import read_unlabelled
 from fedweave_core.stored.model_file import StoredModel
+from fedweave_core.stored.personal_file import Personal, read_personal
 from models.classifier import Classifier, side_by_side
+from models.personal import personal_logits
+
+if TYPE_CHECKING:
+    from fedweave.adaptation import Adaptation
 
 SAMPLES_AT_ONCE = 4096
 
@@ -22,17 +27,32 @@ Inputs: TypeAlias = Path | str | pd.DataFrame | Mapping[str, Any] | Sequence[Map
 
 
 def load(run_dir: Path | str, *, models_dir: Path | str | None = None) -> "Model":
-    """The model of a finished run. `models_dir` holds extractor weights for offline use."""
+    """The model of a finished run. `models_dir` holds extractor weights for offline use.
+
+    A folder gives its personal model, if it has one. The path of the model file never does.
+    """
     show_log()
-    folder = Path(models_dir).expanduser() if models_dir else None
-    return Model(StoredModel.read(Path(run_dir).expanduser()), folder)
+    source, folder = (
+        Path(run_dir).expanduser(),
+        Path(models_dir).expanduser() if models_dir else None,
+    )
+    stored = StoredModel.read(source)
+    return Model(stored, folder, personal=read_personal(source, stored), source=source)
 
 
 class Model:
     """Predicts from any subset of the modalities that it was trained on."""
 
-    def __init__(self, stored: StoredModel, models_dir: Path | None = None) -> None:
+    def __init__(
+        self,
+        stored: StoredModel,
+        models_dir: Path | None = None,
+        *,
+        personal: Personal | None = None,
+        source: Path | None = None,
+    ) -> None:
         self.stored, self.models_dir = stored, models_dir
+        self.personal, self.source = personal, source
         self.classes = stored.spec.classes
         self.modalities = stored.spec.modalities
         self._classifier = Classifier(stored.spec, stored.start)
@@ -68,13 +88,26 @@ class Model:
         )
         return pd.concat([rows.drop(columns=result.columns, errors="ignore"), result], axis=1)
 
+    def adapt(self, samples: Inputs, out: Path | str | None = None) -> "Adaptation":
+        """A personal model from labelled samples, as `fedweave.adapt` makes it. This one stays."""
+        from fedweave.adaptation import adapt
+
+        return adapt(self, samples, out)
+
     def probabilities(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
         """Class probabilities per sample, and which samples have any modality."""
         raw, present = side_by_side(features, self.stored.spec)
-        probabilities = np.zeros((len(raw), len(self.classes)), np.float32)
+        return softmax(self.logits(raw, present), axis=1), present.sum(1) > 0
+
+    def logits(self, raw: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """From features side by side in the model's order, and which modalities a sample has."""
+        logits = np.zeros((len(raw), len(self.classes)), np.float32)
         for first in range(0, len(raw), SAMPLES_AT_ONCE):
             rows = slice(first, first + SAMPLES_AT_ONCE)
             encoded = self._classifier.encode(raw[rows], present[rows])
-            logits = self._classifier.logits(self.stored.models, encoded)
-            probabilities[rows] = softmax(logits, axis=1)
-        return probabilities, present.sum(1) > 0
+            logits[rows] = self._classifier.logits(self.stored.models, encoded)
+            if self.personal:
+                logits[rows] = personal_logits(
+                    self.personal, self.stored.spec, logits[rows], raw[rows], present[rows]
+                )
+        return logits

@@ -19,6 +19,7 @@ from fedweave_core.stored.run_layout import MODEL_FILE, SUMMARY
 from server_app.delivery import deliver_final_model, deliver_first_model, expect_final_model
 from server_app.nodes.hosting import hosting_in
 from server_app.nodes.requests import Requests
+from server_app.own_data import compare_on_own_data
 from server_app.report import write_report
 from server_app.run_folder import RunFolder, claim, fresh_folder, is_finished
 from server_app.scoring import score_model
@@ -78,6 +79,7 @@ def _train(requests: Requests, folder: RunFolder) -> dict[str, Any]:
         score_model(best.model, run.state.notes.left_out, run.summation),
         best.model.to_file(),
     )
+    scores |= compare_on_own_data(best.model, run.state.notes.left_out, fleet)
     expect_final_model(fleet, folder, final)
     summary = summarise(run.state, best, fleet) | scores
     write_atomically(folder.path / MODEL_FILE, final)

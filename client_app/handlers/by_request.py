@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from client_app.handlers.census import census
+from client_app.handlers.personalise import personalise
 from client_app.handlers.probe import probe
 from client_app.handlers.score import score
 from client_app.handlers.solve import solve
@@ -12,6 +13,7 @@ from client_app.handlers.train import train
 from client_app.handlers.trial import trial
 from client_app.workbench import Workbench
 from fedweave_core.protocol.messages.census import Census
+from fedweave_core.protocol.messages.personalise import Personalise
 from fedweave_core.protocol.messages.probe import Probe
 from fedweave_core.protocol.messages.score import ScoreModel
 from fedweave_core.protocol.messages.solve import SolveAlone
@@ -28,4 +30,5 @@ HANDLERS: dict[type, Callable[[Any, Workbench], Record]] = {
     Train: train,
     Probe: probe,
     ScoreModel: score,
+    Personalise: personalise,
 }

@@ -8,7 +8,9 @@ import platformdirs
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.paths import write_atomically
 from fedweave_core.protocol.messages.deliver import Deliver, Delivered
-from fedweave_core.stored.run_layout import MODEL_FILE
+from fedweave_core.stored.model_file import StoredModel
+from fedweave_core.stored.personal_file import read_personal
+from fedweave_core.stored.run_layout import MODEL_FILE, PERSONAL_FILE
 
 
 def model_folder(config: NodeConfig) -> Path:
@@ -25,4 +27,11 @@ def deliver(request: Deliver, config: NodeConfig) -> Delivered:
     if earlier != content and hashlib.sha256(earlier).hexdigest() != request.replaces:
         write_atomically(folder / f"previous-{MODEL_FILE}", earlier)
     write_atomically(path, content)
-    return Delivered(name=config.node_name)
+    personalised = (
+        request.personal
+        and (folder / PERSONAL_FILE).exists()
+        and read_personal(folder, StoredModel.read(path)) is not None
+    )
+    if not personalised:
+        (folder / PERSONAL_FILE).unlink(missing_ok=True)
+    return Delivered(name=config.node_name, personalised=personalised)

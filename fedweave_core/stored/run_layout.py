@@ -3,6 +3,7 @@
 SETTINGS = "settings.yaml"
 METRICS = "metrics.jsonl"
 MODEL_FILE = "model.safetensors"
+PERSONAL_FILE = "personal.safetensors"  # beside the model, on a device or from `fedweave adapt`
 SUMMARY = "summary.json"
 REPORT = "report.html"
 CHECKPOINTS = "checkpoints"

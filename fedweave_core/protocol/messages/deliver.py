@@ -12,6 +12,7 @@ class Delivered(Record):
     """The model is on the device's disk."""
 
     name: str = Field(max_length=200)
+    personalised: bool = False  # whether a personal model of it is there too
 
 
 class Deliver(Request[Delivered]):
@@ -20,6 +21,7 @@ class Deliver(Request[Delivered]):
     model: NdArray  # the bytes of the model file
     # The SHA-256 of this run's first model. If the device has that, it keeps no copy of it.
     replaces: str = ""
+    personal: bool = True  # False takes away any personal model
 
     def read(self, reply: Any) -> Delivered:
         return Delivered.model_validate(reply)
