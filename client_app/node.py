@@ -28,6 +28,7 @@ from fedweave_core.protocol.messages.greet import Greet, Greeted
 from fedweave_core.protocol.messages.unmask import Revealed, Seeds, Unmask
 from fedweave_core.protocol.record import MissingArrayError, Record
 from fedweave_core.protocol.secure_sum.participant import Participant
+from fedweave_core.protocol.split_choice import Instruction
 from fedweave_core.settings import Settings
 
 PATIENCE_SECONDS = 10.0  # before answering that the features are not ready yet
@@ -75,6 +76,8 @@ def _answer(encoded: bytes, config: NodeConfig) -> Answer:
     if node is None or node.run != call.run:
         settings = Settings.parse(json.loads(call.settings))
         node = _nodes[config.node_name] = Node(call.run, settings, config)
+    if call.split:
+        node.instruction = call.split.for_device(config.node_name)
     return node.answer(request)
 
 
@@ -83,6 +86,8 @@ class Node:
 
     def __init__(self, run: str, settings: Settings, config: NodeConfig) -> None:
         self.run, self.settings, self.config = run, settings, config
+        self.instruction = Instruction()  # on how to split its rows
+        self._followed = self.instruction  # by `_data`
         self._loading: Loading | None = None
         self._stamp: int | None = None
         self._data: LocalData | None = None
@@ -128,8 +133,9 @@ class Node:
 
     def _keep_up(self, patience: float | None) -> None:
         """Load the data, and again when the manifest changes. The old data serves meanwhile."""
+        self._forget_other_split()
         if not self._loading and (not self._data or manifest_stamp(self.config) != self._stamp):
-            self._loading = Loading(self.settings, self.config)
+            self._loading = Loading(self.settings, self.config, self.instruction)
         if not self._loading or not self._loading.finished_within(0 if self._data else patience):
             return
         finished, self._loading = self._loading, None
@@ -137,4 +143,14 @@ class Node:
         if self._data and (error := finished.future.exception()):
             log.warning("The changed data cannot be used, so the earlier data stays: %s", error)
         else:
-            self._data = finished.future.result()
+            self._data, self._followed = finished.future.result(), finished.instruction
+            if self._forget_other_split():
+                self._keep_up(patience)
+
+    def _forget_other_split(self) -> bool:
+        """Rows that the fleet has since held out must never be served as training."""
+        offer = self._data.declaration.offer if self._data else None
+        if not offer or self._followed.effective(offer) == self.instruction.effective(offer):
+            return False
+        self._data = self._bench = None
+        return True

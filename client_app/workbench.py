@@ -62,5 +62,9 @@ class Workbench:
         self, request: SumRequest[Any], vectors: Mapping[str, np.ndarray]
     ) -> dict[str, Addend]:
         """Devices with nothing that the model can use add nothing: zeros would hide nobody."""
-        idle = self.spec.classes and self.data.numbers and not len(self.splits["train"].raw)
+        devices = self.data.declaration.devices
+        needed: list[Split] = (
+            ["train"] if all(d.samples for d in devices) else list(self.data.splits)
+        )
+        idle = self.spec.classes and devices and not any(len(self.splits[s].raw) for s in needed)
         return self._summer.contribute(request.terms, {} if idle else vectors)

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from fedweave_core.modality import Modality
+
+if TYPE_CHECKING:
+    from fedweave_core.protocol.split_choice import Offer
 
 Split = Literal["train", "val", "test"]
 # What a side's samples share with none in training, from the weakest claim to the strongest.
@@ -54,6 +57,7 @@ class SampleTable:
     grouping: Grouping = "rows"
     held_out: dict[Split, HeldOut] = field(default_factory=dict)
     dropped_copies: int = 0  # held-out rows that repeated those of another side
+    offer: "Offer | None" = None  # of a device whose fleet chooses what it holds out
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -26,6 +26,7 @@ class Settings(Schema):
     dataset_options: dict[str, Any] = Field(default_factory=dict)
     modalities: dict[str, Modality] = Field(default_factory=dict, max_length=MAX_MODALITIES)
     classes: list[str] | None = Field(None, min_length=2)
+    split_version: Int = Field(2, ge=1, le=2)  # a run resumes with the one that it began with
 
     # The simulated fleet
     devices: Int | None = Field(None, ge=1, le=1_000_000)
@@ -124,6 +125,8 @@ class Settings(Schema):
             raise ValueError(
                 f"`fold` counts from 0, so fold {self.fold} needs `folds` above {self.fold}."
             )
+        if self.folds and self.split_version == 1:
+            raise ValueError("`folds` needs today's split. Leave `split-version` out.")
         return self
 
     @property

@@ -53,7 +53,7 @@ def conduct(grid: Grid, settings: Settings, path: Path, *, resume: bool) -> dict
     """Run over any Grid, fill the folder at `path`, and return the summary."""
     with claim(path, settings, resume=resume) as folder, _without_flower_round_logs():
         log.info("Run folder: %s", path)
-        requests = Requests(grid, settings)
+        requests = Requests(grid, folder.as_begun(settings), folder.read_split())
         summary = folder.read_json(SUMMARY)
         if summary and is_finished(summary, settings) and (path / MODEL_FILE).exists():
             log.info("This run is finished already.")

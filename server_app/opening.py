@@ -42,7 +42,7 @@ def open_run(requests: Requests, folder: RunFolder) -> Run:
     checkpoints = folder.checkpoints
     saved, statistics = checkpoints.load(), checkpoints.load_statistics()
     earlier = saved.model if saved else statistics
-    fleet = assemble(requests, earlier.spec if earlier else None)
+    fleet = assemble(requests, earlier.spec if earlier else None, folder.keep_split)
     disclosures = Disclosures(None if fleet.hosting.dependable else checkpoints.disclosures)
     disclosures.note_devices(statistics.summed if statistics else ())
     summation = Summation(fleet, disclosures)
@@ -54,7 +54,7 @@ def open_run(requests: Requests, folder: RunFolder) -> Run:
         fleet.traffic.restore(saved.notes.traffic)
         return Run(folder, summation, builder, statistics, saved)
 
-    log.info("%d devices, modalities: %s.", len(fleet.available), ", ".join(fleet.spec.modalities))
+    log.info("%d devices, modalities: %s.", len(fleet.devices), ", ".join(fleet.spec.modalities))
     statistics = statistics or builder.first_statistics()
     state = _begin(fleet, builder, statistics)
     run = Run(folder, summation, builder, None if fleet.hosting.dependable else statistics, state)
@@ -95,7 +95,7 @@ def _check_same_data(saved: Progress, fleet: Fleet, folder: RunFolder) -> None:
 
 def _data(fleet: Fleet) -> tuple[int, float]:
     """A digest of what the devices hold, where that must stay the same."""
-    ids = fleet.available if fleet.hosting.dependable else []
+    ids = sorted(fleet.names) if fleet.hosting.dependable else []
     described = [fleet.devices[fleet.names[device]].declared.described() for device in ids]
     magnitude = sum(node.magnitude for node in fleet.requests.roster.declarations.values())
     return zlib.crc32(repr(described).encode()), magnitude

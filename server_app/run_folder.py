@@ -15,9 +15,12 @@ import yaml
 from fedweave_core.errors import RunError
 from fedweave_core.experiment import read_yaml
 from fedweave_core.paths import write_atomically
+from fedweave_core.protocol.split_choice import SplitChoice
 from fedweave_core.settings import Settings
 from fedweave_core.stored.run_layout import CHECKPOINTS, LOCK, METRICS, SETTINGS
 from server_app.checkpoints import Checkpoints
+
+SPLIT = f"{CHECKPOINTS}/split.json"
 
 
 def changeable(settings: Settings) -> set[str]:
@@ -61,6 +64,26 @@ class RunFolder:
     def write_json(self, name: str, content: Any) -> None:
         write_atomically(self.path / name, (json.dumps(content, indent=1) + "\n").encode())
 
+    def as_begun(self, settings: Settings) -> Settings:
+        """`settings` with the run's own split version. Another would test on rows that trained."""
+        version = stored_settings(self.path).split_version
+        return settings.model_copy(update={"split_version": version})
+
+    def read_split(self) -> SplitChoice | None:
+        """What the fleet holds out, if that has been chosen."""
+        try:
+            stored = self.read_json(SPLIT)
+            return None if stored is None else SplitChoice.model_validate(stored)
+        except ValueError:
+            raise RunError(
+                f"{self.path / SPLIT} is damaged. Restore it from a backup. Or delete it, if no "
+                "device and no row has been added since the run began."
+            ) from None
+
+    def keep_split(self, choice: SplitChoice) -> None:
+        self.checkpoints.folder.mkdir(exist_ok=True)
+        self.write_json(SPLIT, choice.model_dump(mode="json"))
+
     def rewind_metrics(self, rounds: int) -> None:
         """Keep the lines of the first `rounds` rounds. The rest will be written again."""
         path = self.path / METRICS
@@ -95,8 +118,9 @@ def claim(path: Path, settings: Settings, *, resume: bool) -> Iterator[RunFolder
         raise RunError(f"Another run is writing to {path}. Choose another --out.") from None
     try:
         new, folder = _is_new(path, resume), RunFolder(path)
-        stored = None if new else Settings.parse(read_yaml(path / SETTINGS), str(path / SETTINGS))
+        stored = None if new else stored_settings(path)
         if stored:
+            settings = folder.as_begun(settings)
             _check_same_run(stored, settings, folder)
         if stored != settings:
             text = yaml.safe_dump(settings.plain(), sort_keys=False, allow_unicode=True)
@@ -111,6 +135,11 @@ def claim(path: Path, settings: Settings, *, resume: bool) -> Iterator[RunFolder
             raise
     finally:
         lock.release()
+
+
+def stored_settings(path: Path) -> Settings:
+    """The settings of the run in the folder. Those that name no split version have the first."""
+    return Settings.parse({"split-version": 1} | read_yaml(path / SETTINGS), str(path / SETTINGS))
 
 
 def _is_new(path: Path, resume: bool) -> bool:

@@ -9,6 +9,7 @@ from fedweave_core.errors import DataError
 from fedweave_core.features import Features, LabelledFeatures
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.protocol.declaration import Declaration
+from fedweave_core.protocol.split_choice import Instruction
 from fedweave_core.readers import read_samples
 from fedweave_core.samples import SampleTable
 from fedweave_core.seeds import generator
@@ -25,19 +26,29 @@ class HeldSamples:
     table: SampleTable
     fleet: Partition
     rows: np.ndarray
+    groups: np.ndarray  # a number for each of the table's samples, the same on every node
     simulated: bool
 
 
-def held_samples(settings: Settings, node: NodeConfig) -> HeldSamples:
+def held_samples(
+    settings: Settings, node: NodeConfig, instruction: Instruction | None = None
+) -> HeldSamples:
+    """A simulation's node sees every device's rows, so it needs no `instruction`."""
     if node.data:
-        table = read_samples(settings.model_copy(update={"data": node.data}), own_device=True)
+        own = settings.model_copy(update={"data": node.data})
+        table = read_samples(own, own_device=True, instruction=instruction)
         everything = np.ones((len(table), len(table.modalities)), bool)
         fleet = Partition([node.node_name], np.zeros(len(table), int), everything)
-        return HeldSamples(table, fleet, np.arange(len(table)), simulated=False)
+        return HeldSamples(table, fleet, np.arange(len(table)), _groups(table), simulated=False)
     table = read_samples(settings)
-    fleet = partition(table, settings)
-    hosts = np.where(fleet.owners >= 0, fleet.owners, np.arange(len(table))) % node.num_partitions
-    return HeldSamples(table, fleet, np.flatnonzero(hosts == node.partition_id), simulated=True)
+    fleet, groups = partition(table, settings), _groups(table)
+    hosts = np.where(fleet.owners >= 0, fleet.owners, groups) % node.num_partitions
+    rows = np.flatnonzero(hosts == node.partition_id)
+    return HeldSamples(table, fleet, rows, groups, simulated=True)
+
+
+def _groups(table: SampleTable) -> np.ndarray:
+    return np.unique(table.groups or np.arange(len(table)), return_inverse=True)[1]
 
 
 def as_hosted(
@@ -64,6 +75,7 @@ def as_hosted(
         "shares": node.num_partitions,
         "magnitude": _magnitude(held, extracted),
         "common_test": bool((held.fleet.owners[held.rows] < 0).any()),
+        "dropped_copies": 0 if node.partition_id else declaration.dropped_copies,
     }
     return declaration.model_copy(update={"devices": devices, **facts})
 

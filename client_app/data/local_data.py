@@ -17,6 +17,7 @@ from fedweave_core.progress import log
 from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.model_spec import MAX_CLASSES
 from fedweave_core.protocol.name_table import MAX_NAME_BYTES
+from fedweave_core.protocol.split_choice import Instruction
 from fedweave_core.readers.spelling import name_key
 from fedweave_core.samples import Split
 from fedweave_core.settings import Settings
@@ -31,9 +32,11 @@ class LocalData:
     splits: dict[Split, LabelledFeatures]
 
 
-def gather(settings: Settings, node: NodeConfig) -> LocalData:
+def gather(
+    settings: Settings, node: NodeConfig, instruction: Instruction | None = None
+) -> LocalData:
     """Read the node's samples and extract their features."""
-    held = held_samples(settings, node)
+    held = held_samples(settings, node, instruction)
     table, rows = held.table, held.rows
     _check_labels(sorted(set(table.labels)), settings, node)
     features = extract_features(table, rows.tolist(), models_dir=node.models_dir)
@@ -43,7 +46,6 @@ def gather(settings: Settings, node: NodeConfig) -> LocalData:
             name_faulty_rows(name, features.values[name][present], sources[present])
 
     labels, split_of = np.array(table.labels), np.array(table.splits)[rows]
-    groups = np.unique(table.groups or np.arange(len(table)), return_inverse=True)[1]
     splits: dict[Split, LabelledFeatures] = {}
     for split in ("train", "val", "test"):
         chosen = rows[split_of == split]
@@ -52,7 +54,7 @@ def gather(settings: Settings, node: NodeConfig) -> LocalData:
         if split == "train":
             own = complete(own, table, chosen.tolist(), settings, node)
         owners = held.fleet.owners[chosen]
-        splits[split] = LabelledFeatures(own, labels[chosen], owners, digests, groups[chosen])
+        splits[split] = LabelledFeatures(own, labels[chosen], owners, digests, held.groups[chosen])
 
     declaration = declare(held, features, splits, settings, node)
     declaration = as_hosted(declaration, held, features, splits["train"], node)

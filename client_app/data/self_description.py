@@ -48,6 +48,7 @@ def declare(
         sensors=sensors,
         order=list(modalities),
         devices=devices,
+        offer=held.table.offer,
         grouping=held.table.grouping,
         held_out=held.table.held_out,
         dropped_copies=held.table.dropped_copies,
@@ -56,17 +57,20 @@ def declare(
 
 
 def _devices(splits: Mapping[Split, LabelledFeatures], held: HeldSamples) -> list[Device]:
-    """The devices that have something to train on."""
+    """The devices that have something to train on, or had before it was held out."""
     training, rows = splits["train"], {split: _rows_by_set(own) for split, own in splits.items()}
     usable = np.any(list(training.features.present.values()), axis=0)
+    counts = Counter(training.owners[usable].tolist())
+    members = set(counts).union(*(rows[side] for side in held.table.carved)) - {-1}
     devices = []
-    for owner, count in sorted(Counter(training.owners[usable].tolist()).items()):
-        owned = {name for held_set in rows["train"][owner] for name in set_members(held_set)}
+    for owner in sorted(members):
+        sets = rows["train"][owner] or rows["val"][owner] + rows["test"][owner]
+        owned = {name for held_set in sets for name in set_members(held_set)}
         devices.append(
             Device(
                 name=held.fleet.names[owner],
                 modalities=[name for name in training.features.present if name in owned],
-                samples=count,
+                samples=counts[owner],
                 rows={
                     split: by_owner[owner] for split, by_owner in rows.items() if by_owner[owner]
                 },

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from fedweave_core.protocol.model_spec import Sensor
 from fedweave_core.protocol.record import Record
+from fedweave_core.protocol.split_choice import Offer
 from fedweave_core.samples import Grouping, HeldOut, Split
 
 MAX_SAMPLES = 100_000_000
@@ -18,7 +19,7 @@ class Device(Record):
 
     name: str = Field(max_length=200)
     modalities: list[str] = Field(min_length=1)
-    samples: int = Field(gt=0, le=MAX_SAMPLES)
+    samples: Count  # for training; none if the whole device is held out
     class_counts: dict[str, int] | None = None  # for a simulation's report, and nothing else
     # Samples by split and by the set of modalities that they have. A completed image counts as
     # a further sample that has only the image.
@@ -50,6 +51,7 @@ class Declaration(Record):
     magnitude: float = 0.0  # of all its features, to notice changed data; simulations only
     devices: list[Device]
     common_test: bool = False  # whether it holds test samples that belong to no device
+    offer: Offer | None = None  # None where the node sees all devices, and chooses for itself
     grouping: Grouping = "rows"  # what its samples' group numbers stand for
     held_out: dict[Split, HeldOut] = Field(default_factory=dict)  # for the sides that it has
     dropped_copies: Count = 0  # held-out rows that repeated those of another side

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fedweave_core.errors import DataError, SettingsError, suggest
 from fedweave_core.modality import Modality, with_sound
 from fedweave_core.plugins import load_plugin
-from fedweave_core.readers.splits.by_hash import with_validation
-from fedweave_core.readers.splits.folds import fold_sides, with_owners
+from fedweave_core.protocol.split_choice import Instruction
 from fedweave_core.samples import SampleTable
 from fedweave_core.settings import Settings
 
@@ -31,25 +30,27 @@ DATASETS = {
 }
 
 
-def read_samples(settings: Settings, *, own_device: bool = False) -> SampleTable:
+def read_samples(
+    settings: Settings, *, own_device: bool = False, instruction: Instruction | None = None
+) -> SampleTable:
     """The samples that `settings` names, with every modality resolved.
 
     With `own_device`, `data` is one real device's manifest, which may lack some modalities.
+    It is split by the fleet's `instruction`, or else as before the fleet has chosen.
     """
+    instruction = (instruction or Instruction()) if own_device else None
     is_manifest = settings.dataset in (None, "manifest")
     if is_manifest or (own_device and settings.data and settings.data.suffix.lower() == ".csv"):
         from fedweave_core.readers.manifest.reader import read_manifest
 
-        return read_manifest(settings, own_device=own_device)
+        return read_manifest(settings, instruction)
+
+    from fedweave_core.readers.splits.for_dataset import split_table
 
     table = load_plugin("reader", str(settings.dataset), DATASETS)(settings)
     _check_table(table, settings)
-    if settings.folds:
-        devices = table.devices and with_owners(table.devices, table.groups)
-        units = [str(row) for row in range(len(table))]
-        splits = fold_sides(settings, table.labels, units, table.groups, devices)
-        table = replace(table, splits=splits, devices=devices, carved=frozenset({"test"}))
-    return with_validation(_select(table, settings.modalities or table.modalities))
+    table = split_table(table, settings, instruction)
+    return _select(table, settings.modalities or table.modalities)
 
 
 def read_unlabelled(

@@ -32,6 +32,8 @@ def partition(table: SampleTable, settings: Settings) -> Partition:
 
     available = np.zeros((len(names), recorded.shape[1]), bool)
     np.logical_or.at(available, owners[training], recorded[training])
+    held_whole = (owners >= 0) & ~np.isin(owners, owners[training])
+    np.logical_or.at(available, owners[held_whole], recorded[held_whole])
     rng = generator(settings.seed, "existence")
     exists = draw_sensors(available, settings.existence_rate, rng)
     allowed = np.where((splits != "test")[:, None], exists[owners], True)
@@ -104,6 +106,8 @@ def _assign(
     labels = np.unique(table.labels, return_inverse=True)[1]
     given = np.array(table.devices or [""] * len(table))
     named = sorted(set(given[training].tolist()) - {""})
+    if len(named) > 1:  # a device that fedweave held out whole stays in a fleet that can go without
+        named = sorted({*named, *given[np.isin(table.splits, list(table.carved))].tolist()} - {""})
     alpha = settings.dirichlet_alpha or DEFAULT_ALPHA
     rng = generator(settings.seed, "partition")
     owners = np.full(len(table), -1)
@@ -124,8 +128,9 @@ def _assign(
     if shards == 1:
         return named, sources
     for index in range(len(named)):
-        rows = owned & (sources == index)
-        owners[rows] = index * shards + deal(labels[rows], training[rows], shards, alpha, rng)
+        rows = (sources == index) & (owned | (settings.split_version > 1))
+        filling = training[rows] | ~training[rows].any()
+        owners[rows] = index * shards + deal(labels[rows], filling, shards, alpha, rng)
     return [shard for name in named for shard in _numbered(name, shards)], owners
 
 

@@ -15,7 +15,8 @@ from server_app.nodes.hosting import hosting_of
 def agree(declarations: Sequence[Declaration], settings: Settings) -> ModelSpec:
     """All modalities that any node has, and no classes yet. Of extractors, the majority's."""
     declarations = sorted(declarations, key=lambda declaration: declaration.name)
-    trainable = {m for node in declarations for device in node.devices for m in device.modalities}
+    trainers = [device for node in declarations for device in node.devices if device.samples]
+    trainable = {name for device in trainers for name in device.modalities}
     sensors = {}
     for name in dict.fromkeys(name for node in declarations for name in node.order):
         offers = [node.sensors[name] for node in declarations if name in node.sensors]

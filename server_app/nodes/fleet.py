@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -11,6 +11,8 @@ from fedweave_core.progress import log
 from fedweave_core.protocol.declaration import Declaration, Device
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.policy import VALIDATION_PANEL, Policy, check_deployable
+from fedweave_core.protocol.split_choice import Instruction, SplitChoice
+from fedweave_core.readers.splits.fair_share import choose
 from fedweave_core.samples import Grouping, HeldOut, Split
 from server_app.nodes.admission import agree
 from server_app.nodes.requests import Requests
@@ -98,7 +100,7 @@ class Fleet:
             self.hosted[node] = frozenset(own)
         ids = {device_id(name): name for names in self.hosted.values() for name in names}
         self.names |= ids
-        self.available = sorted(ids)
+        self.available = sorted(i for i, name in ids.items() if self.devices[name].declared.samples)
         rows = {n: sum(d.declared.rows.get("val", {}).values()) for n, d in self.devices.items()}
         self.validators = frozenset(name for name, count in rows.items() if count)
         # No one node's count decides how much the others may validate.
@@ -111,22 +113,50 @@ class Fleet:
         self.refresh()
 
 
-def assemble(requests: Requests, spec: ModelSpec | None) -> Fleet:
+def assemble(
+    requests: Requests, spec: ModelSpec | None, keep_split: Callable[[SplitChoice], None]
+) -> Fleet:
     """Wait for the first nodes, and hold them to `spec` or to one that they agree on."""
     roster, settings = requests.roster, requests.settings
     most = _wait_for_quorum(requests, settings.min_nodes, 0)
     if roster.hosting.masks:
         check_deployable(settings)
-    _wait_for_stragglers(requests, RETURN_SECONDS if spec else math.inf)
-    while not spec and (slow := sorted(map(roster.name_of, roster.preparing))):
+    _wait_for_founders(requests, most, resumed=spec is not None)
+    fleet = Fleet(requests, spec or agree(list(roster.declarations.values()), settings))
+    roster.hold_to(fleet.spec)
+    if not requests.split and _choose_split(requests, keep_split):
+        _wait_for_founders(requests, most, resumed=False)
+    fleet.refresh(settings.min_nodes)
+    return fleet
+
+
+def _wait_for_founders(requests: Requests, most: int, *, resumed: bool) -> None:
+    roster = requests.roster
+    _wait_for_stragglers(requests, RETURN_SECONDS if resumed else math.inf)
+    while not resumed and (slow := sorted(map(roster.name_of, roster.preparing))):
         # The start is most of the model, and one node that joins later cannot be summed into it.
         log.info("Waiting for the features of %s. Stop a node to begin without.", ", ".join(slow))
         requests.wait_until(lambda: not roster.preparing, REMINDER_SECONDS)
-    _wait_for_quorum(requests, settings.min_nodes, most)
-    fleet = Fleet(requests, spec or agree(list(roster.declarations.values()), settings))
-    roster.hold_to(fleet.spec)
-    fleet.refresh(settings.min_nodes)
-    return fleet
+    _wait_for_quorum(requests, requests.settings.min_nodes, most)
+
+
+def _choose_split(requests: Requests, keep: Callable[[SplitChoice], None]) -> bool:
+    """Choose what the fleet holds out. True if a node must split its rows anew for that."""
+    declarations = requests.roster.declarations
+    offers = {own.name: own.offer for own in declarations.values() if own.offer}
+    if not offers:
+        return False
+    keep(choice := choose(offers))
+    requests.split = choice
+    moved = [
+        node
+        for node, own in declarations.items()
+        if own.offer
+        and choice.for_device(own.name).effective(own.offer) != Instruction().effective(own.offer)
+    ]
+    for node in moved:
+        requests.roster.greet_anew(node)
+    return bool(moved)
 
 
 def _wait_for_stragglers(requests: Requests, seconds: float) -> None:

@@ -15,6 +15,7 @@ from fedweave_core.progress import log
 from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.messages.base import Answer, Call, R, Request
 from fedweave_core.protocol.messages.greet import Greet
+from fedweave_core.protocol.split_choice import SplitChoice
 from fedweave_core.settings import Settings
 from server_app.nodes.kept_arrays import KeptArrays
 from server_app.nodes.roster import Roster
@@ -29,8 +30,8 @@ REMEMBERED_REPLIES = 8
 class Requests:
     """The door to the nodes. Every reply is checked here, and a bad one is dropped."""
 
-    def __init__(self, grid: Grid, settings: Settings) -> None:
-        self.settings, self.roster = settings, Roster(settings)
+    def __init__(self, grid: Grid, settings: Settings, split: SplitChoice | None = None) -> None:
+        self.settings, self.roster, self.split = settings, Roster(settings), split
         self.transport = Transport(grid, settings.round_timeout)
         self.traffic, self._kept = Traffic(self.roster), KeptArrays()
         self.online: set[int] = set()
@@ -148,7 +149,13 @@ class Requests:
             key, kind = id(request), type(request).__name__
             held = self._kept.exchange(node, names[key].values())
             if (key, held) not in encoded:
-                call = Call(run=self._run, settings=self._settings_json, kind=kind, request=request)
+                call = Call(
+                    run=self._run,
+                    settings=self._settings_json,
+                    split=self.split,
+                    kind=kind,
+                    request=request,
+                )
                 encoded[key, held] = call.to_bytes(names[key], held)
             calls[node] = encoded[key, held]
         self.transport.post(calls, reply_bytes)

@@ -55,7 +55,11 @@ class Roster:
             if answer.reply is None:
                 self.preparing.add(node)
             if known and (answer.reply is None or answer.revision not in ("", known.revision)):
-                self.declarations[node] = known.model_copy(update={"revision": ""})  # greet it anew
+                self.greet_anew(node)
+
+    def greet_anew(self, node: int) -> None:
+        """The node is not ready until it has declared itself again."""
+        self.declarations[node] = self.declarations[node].model_copy(update={"revision": ""})
 
     def turn_away(self, node: int, reason: str, name: str = "") -> None:
         name = name or self.name_of(node)

@@ -10,6 +10,7 @@ from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.record import Record, checked_array
 from fedweave_core.protocol.secure_sum.terms import Addend, Terms
+from fedweave_core.protocol.split_choice import SplitChoice
 
 R = TypeVar("R", bound=Record)
 
@@ -78,6 +79,7 @@ class Call(Record):
 
     run: str
     settings: str  # as JSON, which a node reads once in a run
+    split: SplitChoice | None = None  # until the fleet has chosen, and in a simulation
     kind: str
     request: Any
 

@@ -33,4 +33,5 @@ def read(settings: Settings) -> SampleTable:
             cells["text"].append(text.strip() or None)
             units.append(" ".join(_NOT_WORDS.sub(" ", text).lower().split()) or tweet)
     modalities = {"image": Modality(kind="image"), "text": Modality(kind="text")}
-    return SampleTable(modalities, cells, labels, split_by_hash(units, labels))
+    groups = units if settings.folds else None  # other splits are made here
+    return SampleTable(modalities, cells, labels, split_by_hash(units, labels), groups=groups)

@@ -57,6 +57,7 @@ def read(settings: Settings) -> SampleTable:
         labels=[ACTIVITIES[activity - 1] for activity in arrays["y"].tolist()],
         splits=splits,
         devices=["" if s == "test" else name for s, name in zip(splits, subjects, strict=True)],
+        groups=subjects,
     )
 
 

@@ -30,20 +30,22 @@ _REINSTALL = "Run: pip install --force-reinstall --no-deps seglearn==1.2.5"
 
 
 def read(settings: Settings) -> SampleTable:
-    """Half-overlapping windows. The last fifth of each training recording validates."""
+    """Half-overlapping windows. Each training subject is a device, and every subject a group."""
     refuse_options(settings)
     if settings.data:
         raise SettingsError("The watch data set is built in. Leave out `data`, or `dataset`.")
     recordings = _load()
     cells: dict[str, list[Cell]] = {"acc": [], "gyro": []}
-    labels, devices, groups = [], [], []
+    labels, devices, groups, sources = [], [], [], []
     splits: list[Split] = []
     for number, recording in enumerate(recordings["X"]):
         steps, subject = recording.astype(np.float32), int(recordings["subject"][number])
-        cut = min(len(steps) * 4 // 5, len(steps) - WINDOW)
-        parts: dict[Split, np.ndarray] = {"train": steps[:cut], "val": steps[cut:]}
+        parts: dict[Split, np.ndarray] = {"train": steps}
         if subject >= FIRST_TEST_SUBJECT:
             parts = {"test": steps}
+        elif settings.split_version == 1:
+            cut = min(len(steps) * 4 // 5, len(steps) - WINDOW)
+            parts = {"train": steps[:cut], "val": steps[cut:]}
         for split, part in parts.items():
             for start in range(0, len(part) - WINDOW + 1, WINDOW // 2):
                 cells["acc"].append(part[start : start + WINDOW, :3].copy())
@@ -51,9 +53,12 @@ def read(settings: Settings) -> SampleTable:
                 labels.append(EXERCISES[recordings["y"][number]])
                 splits.append(split)
                 devices.append("" if split == "test" else f"subject-{subject}")
-                groups.append(f"recording-{number}-{split}")
+                groups.append(f"subject-{subject}")
+                sources.append(number)
     sensor = Modality(kind="signal", rate=50, channels=["x", "y", "z"])
-    return SampleTable(dict.fromkeys(cells, sensor), cells, labels, splits, devices, groups)
+    return SampleTable(
+        dict.fromkeys(cells, sensor), cells, labels, splits, devices, groups, sources
+    )
 
 
 def _load() -> dict[str, Any]:

@@ -3,17 +3,19 @@
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from fedweave_core.errors import DataError, SettingsError, suggest
 from fedweave_core.modality import TIMED_KINDS, Modality, with_sound
 from fedweave_core.progress import log
 from fedweave_core.protocol.model_spec import MAX_CLASSES
+from fedweave_core.protocol.split_choice import Instruction
 from fedweave_core.readers.manifest.columns import ColumnReader, Whole
+from fedweave_core.readers.manifest.contents import Contents
 from fedweave_core.readers.manifest.sheet import Sheet, read_sheet
-from fedweave_core.readers.manifest.units import Contents
+from fedweave_core.readers.manifest.splitting import Splitter
 from fedweave_core.readers.manifest.windows import UNCUT, Cutter, Span
 from fedweave_core.readers.spelling import (
     epoch_unit,
@@ -22,8 +24,8 @@ from fedweave_core.readers.spelling import (
     parse_time,
     unify,
 )
-from fedweave_core.readers.splits.folds import fold_sides, with_owners
-from fedweave_core.readers.splits.for_manifest import SplitFacts, complete_split
+from fedweave_core.readers.splits.folds import with_owners
+from fedweave_core.readers.splits.outcome import what_is_held_out
 from fedweave_core.samples import Cell, SampleTable, Split
 from fedweave_core.settings import Settings
 
@@ -36,8 +38,6 @@ _SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
-Value = TypeVar("Value")
-
 
 @dataclass(frozen=True)
 class _Cut:
@@ -49,12 +49,10 @@ class _Cut:
     rows: list[int]
     spans: list[Span]
 
-    def per_sample(self, per_row: Sequence[Value]) -> list[Value]:
-        return [per_row[row] for row in self.rows]
 
-
-def read_manifest(settings: Settings, *, own_device: bool) -> SampleTable:
-    """The labelled samples of the manifest at `settings.data`."""
+def read_manifest(settings: Settings, instruction: Instruction | None) -> SampleTable:
+    """The labelled samples at `settings.data`. With an `instruction`, they are one device's."""
+    own_device = instruction is not None
     if settings.data is None:
         raise SettingsError("Name the manifest, as in `data: samples.csv`.")
     if not settings.modalities:
@@ -74,33 +72,49 @@ def read_manifest(settings: Settings, *, own_device: bool) -> SampleTable:
     given = _given_splits(sheet)
     groups = _names(sheet, "group")
     devices = None if own_device else _devices(sheet, given)
-    if given and groups:
+    if settings.folds:
+        devices = devices and with_owners(devices, groups)
+    elif given and groups:
         _check_groups(sheet, groups, given)
 
     cut = _read_and_cut(sheet, modalities, learn=True)
-    if settings.folds:
-        devices = devices and with_owners(devices, groups)
-        contents = Contents(cut.wholes, [n for n, m in modalities.items() if m.kind in TIMED_KINDS])
-        given = fold_sides(
-            settings, labels, contents.units(), groups and contents.units(groups), devices
-        )
-    splits, units = _split(cut, labels, given, groups, own_device, not settings.folds)
-    kept = _usable(sheet, cut, splits)
+    splitter = Splitter(
+        sheet=sheet,
+        contents=Contents(cut.wholes),
+        timed=[name for name, modality in modalities.items() if modality.kind in TIMED_KINDS],
+        labels=labels,
+        given=given or ["train"] * len(labels),
+        groups=groups,
+        devices=devices,
+        rows=cut.rows,
+        spans=cut.spans,
+        settings=settings,
+    )
+    outcome, dropped_copies = splitter.split(instruction)
+    kept = _usable(sheet, cut, outcome.sides)
+    rows = [cut.rows[i] for i in kept]
+
+    def per_sample(per_row: list[str] | None) -> list[str] | None:
+        return per_row and [per_row[row] for row in rows]
+
     table = SampleTable(
         modalities=cut.modalities,
         cells={name: [cells[i] for i in kept] for name, cells in cut.cells.items()},
-        labels=[labels[cut.rows[i]] for i in kept],
-        splits=[splits[i] or "train" for i in kept],
-        devices=devices and [devices[cut.rows[i]] for i in kept],
-        groups=units and [units[cut.rows[i]] for i in kept],
-        source_rows=[cut.rows[i] for i in kept],
-        carved=frozenset({"val", "test"}).difference(given or ()),
+        labels=[labels[row] for row in rows],
+        splits=[outcome.sides[i] or "train" for i in kept],
+        devices=per_sample(devices),
+        groups=per_sample(splitter.table_groups),
+        source_rows=rows,
+        carved=outcome.carved,
+        grouping="groups" if groups else "recordings" if splitter.is_cut else "rows",
+        dropped_copies=dropped_copies,
+        offer=outcome.offer,
     )
-    if (
-        not own_device and not settings.folds
-    ):  # a real device may hold very little, since the others make up for it
-        _check_sides(sheet, table, has_groups=bool(groups))
-    return table
+    if not own_device:  # a real device may hold very little, since the others make up for it
+        tests = not settings.folds or settings.fold is not None
+        _check_sides(sheet, table, has_groups=bool(groups), tests=tests)
+    recordings = per_sample(splitter.recordings) if outcome.carved else None
+    return replace(table, held_out=what_is_held_out(table, per_sample(groups), recordings))
 
 
 def read_for_prediction(
@@ -255,33 +269,6 @@ def _check_groups(sheet: Sheet, groups: list[str], splits: list[Split]) -> None:
             )
 
 
-def _split(
-    cut: _Cut,
-    labels: list[str],
-    given: list[Split] | None,
-    groups: list[str] | None,
-    own_device: bool,
-    tests: bool,
-) -> tuple[Sequence[Split | None], list[str] | None]:
-    """The side of each sample, and the group of each row."""
-    sides: list[Split] = cut.per_sample(given or ["train"] * len(labels))
-    is_cut = any(span != UNCUT for span in cut.spans)
-    if {"val", "test"} <= set(sides) and (groups or not is_cut):
-        return sides, groups
-    timed = [name for name, modality in cut.modalities.items() if modality.kind in TIMED_KINDS]
-    contents = Contents(cut.wholes, timed if is_cut else ())
-    units = contents.units()
-    samples = SplitFacts(
-        labels=cut.per_sample(labels),
-        contents=cut.per_sample(units),
-        groups=groups and cut.per_sample(contents.units(groups)),
-        spans=cut.spans if is_cut else None,
-    )
-    return complete_split(sides, samples, own_device=own_device, tests=tests), groups or (
-        units if is_cut else None
-    )
-
-
 def _usable(sheet: Sheet, cut: _Cut, splits: Sequence[Split | None]) -> list[int]:
     filled = [any(c is not None for c in cells) for cells in zip(*cut.cells.values(), strict=True)]
     if not any(filled):
@@ -292,12 +279,12 @@ def _usable(sheet: Sheet, cut: _Cut, splits: Sequence[Split | None]) -> list[int
     return [index for index, split in enumerate(splits) if split and filled[index]]
 
 
-def _check_sides(sheet: Sheet, table: SampleTable, *, has_groups: bool) -> None:
+def _check_sides(sheet: Sheet, table: SampleTable, *, has_groups: bool, tests: bool) -> None:
     if "train" not in table.splits:
         raise DataError(f"{sheet.name} has no training rows. Set the `split` of some to train.")
     if len(set(table.labels)) < 2:
         raise DataError(f"Every label in {sheet.name} is '{table.labels[0]}'. Two are needed.")
-    if "test" in table.splits and "val" in table.splits:
+    if ("test" in table.splits or not tests) and "val" in table.splits:
         return
     needed = "three groups, or no `group` column" if has_groups else "three different samples"
     raise DataError(

@@ -1,109 +1,161 @@
-"""Which rows of a manifest must stay on one side of a split."""
+"""Which rows of a manifest must stay on one side of a split, and under what name.
+
+The name decides the side. So it rests on all of the manifest's columns, chosen or not, and on
+what its files are called, not on what they hold or where their folder is.
+"""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from hashlib import blake2b
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
+from fedweave_core.readers.manifest.contents import (
+    DISTINCTIVE_CHARACTERS,
+    text_digest,
+    without_placeholders,
+)
+from fedweave_core.readers.manifest.locate import Locator
+from fedweave_core.readers.manifest.sheet import Sheet
+from fedweave_core.readers.spelling import BLANKS, heading_key, name_key
+from fedweave_core.readers.splits.facts import connect, places_by
 
-from fedweave_core.readers.manifest.columns import Whole
-from fedweave_core.readers.signals.recording import Track
-from fedweave_core.readers.spelling import name_key
-from fedweave_core.samples import MediaFile
-
-_SAMPLED_BYTES = 8192
-_DISTINCTIVE_CHARACTERS = 40
-_DISTINCTIVE_NUMBERS = 16
+_BOOKKEEPING = {"label", "device", "split", "group", "start", "end"}
+_SUFFIX = re.compile(r'\.[a-z][a-z0-9]{1,4}"?$', re.IGNORECASE)
+_PICTURE = re.compile(r'\.(jpe?g|png|gif|bmp|webp|tiff?|hei[cf])"?$', re.IGNORECASE)
+_ID_OR_TIME = re.compile(r"(?=.*\d)[\w-]+|(?=.*:)[\d\-:/ TZ.+]+")
+_LONGEST_PATH = 1024
+_LAST = "~"  # begins a key that bonds rows, but sorts after every name
 
 
-class Contents:
-    """A digest of every cell, so that copies and renamed files are recognised."""
+class Unit(NamedTuple):
+    """A row's place in a split."""
 
-    def __init__(self, columns: dict[str, list[Whole]], cut: Iterable[str]) -> None:
-        """`cut` names the modalities whose recordings are cut into several samples."""
-        self._columns = columns
-        self._file_digest = cache(_file_digest)
-        self._track_digests: dict[int, str] = {}
-        self._digests = {n: [self._digest(c) for c in cells] for n, cells in columns.items()}
-        # Sorted, so that renaming or reordering the modalities moves no row.
-        self.rows = ["".join(sorted(set(row))) for row in zip(*self._digests.values(), strict=True)]
-        self._recordings = [self._digests[name] for name in cut]
+    name: str
+    group: str  # "" if none of its device's rows has one
+    columns: frozenset[str]
 
-    def units(self, groups: Sequence[str] | None = None) -> list[str]:
-        """A name for each row's unit: its group, or else the rows it shares content with."""
-        bonds = [self.rows, *self._recordings]
-        hints = [self._distinctive(name) for name in self._columns]
-        if groups:
-            hints = [self.rows]
-            bonds = [["" if g else key for g, key in zip(groups, b, strict=True)] for b in bonds]
-            bonds.append([group and f"group {name_key(group)}" for group in groups])
-        units = _connect([*bonds, *hints])
-        # A few shared cells can chain most rows together, and leave nothing to hold out.
-        return units if 2 * max(Counter(units).values()) <= len(units) else _connect(bonds)
 
-    def _distinctive(self, name: str) -> list[str]:
-        """The digests that mean a copy: no stock phrase, and no placeholder picture."""
-        digests = self._digests[name]
-        counts, most = Counter(digests), max(10, len(digests) // 50)
-        return [
-            digest if counts[digest] <= most and _is_rich(cell) else ""
-            for digest, cell in zip(digests, self._columns[name], strict=True)
+def name_units(
+    sheet: Sheet,
+    file_digest: Callable[[Path], str],
+    devices: Sequence[str] | None,
+    groups: Sequence[str] | None,
+) -> list[Unit]:
+    """The unit of each row."""
+    namer, blanks = _Namer(sheet, file_digest), [""] * len(sheet.rows)
+    found: dict[int, Unit] = {}
+    keys = [group and f"group {name_key(group)}" for group in groups or blanks]
+    for rows in places_by(devices or blanks).values():
+        found.update(zip(rows, namer.of(rows, [keys[row] for row in rows]), strict=True))
+    units = [found[row] for row in range(len(found))]
+    if not (devices and groups):
+        return units
+    # A group on two devices has one name, even if one of them joined it with another.
+    joined = connect([keys, [unit.group for unit in units]])
+    return [unit._replace(group=group) for unit, group in zip(units, joined, strict=True)]
+
+
+class _Namer:
+    """Names the rows of one device at a time, as that device would."""
+
+    def __init__(self, sheet: Sheet, file_digest: Callable[[Path], str]) -> None:
+        self._sheet, find = sheet, Locator(sheet.folder).find
+        keys = list(map(heading_key, sheet.headings))
+        self._content = {place: key for place, key in enumerate(keys) if key not in _BOOKKEEPING}
+        self._cuts = [place for place, key in enumerate(keys) if key in ("start", "end")]
+        self._is_file = cache(self._names_a_file)
+        self._digest = cache(lambda text: _LAST + (file_digest(find(text)) or text_digest(text)))
+
+    def of(self, rows: Sequence[int], groups: Sequence[str]) -> list[Unit]:
+        """The unit of each of the `rows`, which have these `groups`."""
+        table = [self._sheet.rows[row] for row in rows]
+        columns = [
+            ["" if len(r[p]) < 8 and r[p].lower() in BLANKS else r[p] for r in table]
+            for p in self._content
         ]
+        files = [[cell if self._is_file(cell) else "" for cell in own] for own in columns]
+        texts = [["" if self._is_file(cell) else cell for cell in own] for own in columns]
+        files, texts = list(filter(any, files)), list(filter(any, texts))
+        words = _words(texts, len(rows), has_files=bool(files))
+        digests = [[cell and self._digest(cell) for cell in own] for own in files]
 
-    def _digest(self, cell: Whole) -> str:
-        if isinstance(cell, str):
-            return _hash(" ".join(cell.casefold().split()).encode())
-        if isinstance(cell, np.ndarray):
-            return _hash(cell.tobytes())
-        if isinstance(cell, Track):
-            if id(cell) not in self._track_digests:
-                self._track_digests[id(cell)] = _hash(cell.steps.tobytes())
-            return self._track_digests[id(cell)]
-        if isinstance(cell, MediaFile):
-            return self._file_digest(cell.path) or _hash(os.fsencode(cell.path.name))
-        return _hash(os.fsencode(cell.reason.rpartition(os.sep)[2])) if cell else ""
+        is_cut = [any(row[place] for place in self._cuts) for row in table]
+        recordings, own_files = [], []
+        for paths, own in zip(files, digests, strict=True):
+            cut = [c and not _PICTURE.search(path) for c, path in zip(is_cut, paths, strict=True)]
+            recordings.append(_where(own, cut))
+            rare = without_placeholders(paths)
+            own_files.append([p * (c or p in rare) for p, c in zip(paths, cut, strict=True)])
+        tails = _tails(path for own in files for path in own)
+        names, copies = [], []
+        for row, text in enumerate(words):
+            called = min((tails[own[row]] for own in own_files if own[row]), default="")
+            shared = "" if called else "".join(sorted(tails[own[row]] for own in files))
+            names.append(text_digest(called or shared + text))
+            copies.append(_LAST + "".join(sorted(own[row] for own in digests)) + text)
+
+        long_texts = [
+            [_LAST + text_digest(t) if len(t) >= DISTINCTIVE_CHARACTERS else "" for t in own]
+            for own in texts
+        ]
+        hints = [_rare(own) for own in (*digests, *long_texts)]
+        units = _joined([names, copies, *recordings], hints)
+        joined = [""] * len(rows)
+        if any(groups):
+            keys = [group or unit for group, unit in zip(groups, units, strict=True)]
+            joined = _joined([keys], [copies])
+        filled = cache(lambda has: frozenset(_where(list(self._content.values()), has)) - {""})
+        headings = [filled(tuple(map(bool, cells))) for cells in zip(*columns, strict=True)]
+        return list(map(Unit, units, joined, headings or [frozenset()] * len(rows)))
+
+    def _names_a_file(self, text: str) -> bool:
+        if not 0 < len(text) <= _LONGEST_PATH or "\n" in text:
+            return False
+        path = os.path.join(self._sheet.folder, text)  # noqa: PTH118 (pathlib is slow)
+        return bool(_SUFFIX.search(text)) or os.path.isfile(path)  # noqa: PTH113
 
 
-def _is_rich(cell: Whole) -> bool:
-    if isinstance(cell, str):
-        return len(cell) >= _DISTINCTIVE_CHARACTERS
-    return not isinstance(cell, np.ndarray) or len(cell) >= _DISTINCTIVE_NUMBERS
+def _words(columns: list[list[str]], rows: int, *, has_files: bool) -> list[str]:
+    """A digest of each row's texts, without the ids and times in which even copies differ."""
+
+    def digests(columns: list[list[str]]) -> list[str]:
+        cells = zip(*columns, strict=True) if columns else [()] * rows
+        return ["".join(sorted(text_digest(cell) for cell in row if cell)) for row in cells]
+
+    telling = [c for c in columns if len(set(c)) < rows or not all(map(_ID_OR_TIME.fullmatch, c))]
+    words = digests(telling)
+    is_enough = has_files or (telling and 4 * len(set(words)) >= rows)
+    return words if is_enough else digests(columns)
 
 
-def _hash(content: bytes) -> str:
-    return blake2b(content, digest_size=10).hexdigest()
+def _tails(paths: Iterable[str]) -> dict[str, str]:
+    """For each path, as few of its last parts as no other path ends in."""
+    parts = {path: re.split(r"[\\/]+", name_key(path.strip('"'))) for path in set(paths)}
+    tails: dict[str, str] = {}
+    for depth in count(1):
+        ends = {path: "/".join(own[-depth:]) for path, own in parts.items()}
+        counts = Counter(ends.values())
+        tails |= ends
+        parts = {p: own for p, own in parts.items() if counts[ends[p]] > 1 and len(own) > depth}
+        if not parts:
+            break
+    return tails
 
 
-def _file_digest(path: Path) -> str:
-    """From the size and three pieces. A false match would only keep two rows together."""
-    try:
-        if not path.is_file():
-            return ""
-        with path.open("rb", buffering=0) as file:
-            size = file.seek(0, os.SEEK_END)
-            pieces = [str(size).encode()]
-            for offset in sorted({0, size // 2, max(0, size - _SAMPLED_BYTES)}):
-                file.seek(offset)
-                pieces.append(file.read(_SAMPLED_BYTES))
-    except (OSError, ValueError):
-        return ""
-    return _hash(b"".join(pieces))
+def _where(keys: Sequence[str], chosen: Iterable[object]) -> list[str]:
+    return [key if keep else "" for key, keep in zip(keys, chosen, strict=True)]
 
 
-def _connect(key_columns: Sequence[Sequence[str]]) -> list[str]:
-    """For each row, the smallest key that it reaches through shared keys. "" is no key."""
-    parents: dict[str, str] = {}
+def _rare(keys: list[str]) -> list[str]:
+    rare = without_placeholders(keys)
+    return _where(keys, (key in rare for key in keys))
 
-    def root(key: str) -> str:
-        while (parent := parents.get(key, key)) != key:
-            parents[key] = key = parents.get(parent, parent)
-        return key
 
-    rows = [[key for key in keys if key] or [""] for keys in zip(*key_columns, strict=True)]
-    for keys in rows:
-        smallest, *others = sorted({root(key) for key in keys})
-        parents.update(dict.fromkeys(others, smallest))
-    return [root(keys[0]) for keys in rows]
+def _joined(bonds: list[list[str]], hints: list[list[str]]) -> list[str]:
+    """A few shared cells can chain most rows together. Then only the bonds count."""
+    units = connect([*bonds, *hints])
+    return units if 2 * max(Counter(units).values()) <= len(units) else connect(bonds)

@@ -1,14 +1,19 @@
 """Splits that depend on the data alone: never on the seed, the row order or the machine."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from hashlib import blake2b
+from typing import Literal
 
-from fedweave_core.samples import SampleTable, Split
+from fedweave_core.samples import Split
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.15  # of what the test split leaves
+SHARES: dict[Split, float] = {"test": TEST_SHARE, "val": VALIDATION_SHARE}
+MOST_ON_A_SIDE = 0.37  # where groups are few; two of six uneven ones must fit
+
+# How many units a class gives up if its share is less than half a unit.
+SmallClasses = Literal["one", "by chance", "none"]
 
 
 def stable_hash(text: str) -> float:
@@ -17,16 +22,28 @@ def stable_hash(text: str) -> float:
     return int.from_bytes(digest) / 2**48
 
 
-def hold_out(units: Sequence[str], labels: Sequence[str], share: float, salt: str) -> set[str]:
-    """About `share` of the units, which are named once per sample. No class loses all of its.
+def hold_out(
+    units: Sequence[str],
+    labels: Sequence[str],
+    share: float,
+    salt: str,
+    *,
+    small: SmallClasses = "one",
+    keeping: Mapping[str, Set[Hashable]] = {},
+) -> set[str]:
+    """About `share` of the units, which are named once per sample.
 
     A unit is held out when its hash is below `share`, so new data moves no old sample. Only
     where chance strays far from the share, as it does in a small class, is the count corrected.
+    No class loses all of its units, and neither does anything that `keeping` lists for a unit.
     """
     classes_of: dict[str, set[str]] = defaultdict(set)
     for unit, label in zip(units, labels, strict=True):
         classes_of[unit].add(label)
-    units_left = Counter(label for classes in classes_of.values() for label in classes)
+    # A device with hardly two units a class would hold out nothing if it kept every class.
+    thin = small == "by chance" and len(classes_of) < 2 * len(set(labels))
+    needs = {u: {*(() if thin else own), *keeping.get(u, ())} for u, own in classes_of.items()}
+    units_left = Counter(need for own in needs.values() for need in own)
     strata: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for unit, classes in classes_of.items():
         stratum = next(iter(classes)) if len(classes) == 1 else ""
@@ -37,9 +54,11 @@ def hold_out(units: Sequence[str], labels: Sequence[str], share: float, salt: st
         expected = share * len(stratum_units)
         by_chance = sum(position < share for position, _ in stratum_units)
         wanted = max(1, round(min(max(by_chance, expected * 0.6), expected * 1.4)))
+        if expected < 0.5 and small != "one":
+            wanted = by_chance if small == "by chance" else 0
         for _, unit in sorted(stratum_units):
-            if wanted and all(units_left[label] > 1 for label in classes_of[unit]):
-                units_left.subtract(classes_of[unit])
+            if wanted and all(units_left[need] > 1 for need in needs[unit]):
+                units_left.subtract(needs[unit])
                 held.add(unit)
                 wanted -= 1
     return held
@@ -71,12 +90,3 @@ def split_in_proportion(units: Iterable[str], test: float, val: float) -> dict[s
         unit: "test" if rank < test_end else "val" if rank < val_end else "train"
         for rank, unit in enumerate(ordered)
     }
-
-
-def with_validation(table: SampleTable) -> SampleTable:
-    """`table`, with validation carved from its training groups if its reader named none."""
-    if "val" in table.splits:
-        return table
-    units = table.groups or [str(row) for row in range(len(table))]
-    splits = carve(table.splits, units, table.labels, "val", VALIDATION_SHARE)
-    return replace(table, splits=splits, carved=table.carved | {"val"})

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from fedweave_core.errors import SettingsError
 from fedweave_core.readers.splits.by_hash import stable_hash
-from fedweave_core.samples import Split
-from fedweave_core.settings import Settings
+from fedweave_core.readers.splits.facts import Facts
 
 OTHERS = "others"
 
@@ -28,24 +27,26 @@ def assign_folds(units: Sequence[str], labels: Sequence[str], folds: int) -> dic
     return fold_of
 
 
-def fold_sides(
-    settings: Settings,
-    labels: Sequence[str],
-    units: Sequence[str],
-    groups: Sequence[str] | None,
-    devices: Sequence[str] | None,
-) -> list[Split]:
-    """`settings.fold` tests and the rest trains. With no `fold`, all rows train."""
-    folds = settings.folds or 0
-    wholes = groups or (devices if devices and len(set(devices)) >= folds else units)
+def with_fold(
+    samples: Sequence[Facts], devices: Sequence[str] | None, folds: int, fold: int | None
+) -> list[Facts]:
+    """`samples`, of which `fold` tests and the rest train. With no `fold`, all of them train."""
+    if grouped := any(sample.group for sample in samples):
+        wholes: Sequence[str] = [sample.group or sample.unit for sample in samples]
+    else:
+        wholes = devices if devices and len(set(devices)) >= folds else [s.unit for s in samples]
     if (count := len(set(wholes))) < folds:
-        what = "groups" if groups else "different samples or recordings"
+        what = "groups" if grouped else "different samples or recordings"
         raise SettingsError(
             f"Setting 'folds': the data has {count} {what}, too few for {folds} folds. "
             + (f"Set `folds` to {count} or fewer." if count > 1 else "Leave `folds` out.")
         )
-    fold_of = assign_folds(wholes, labels, folds)
-    return ["test" if fold_of[whole] == settings.fold else "train" for whole in wholes]
+    rows = {s.row: (whole, s.label) for whole, s in zip(wholes, samples, strict=True)}.values()
+    fold_of = assign_folds([whole for whole, _ in rows], [label for _, label in rows], folds)
+    return [
+        sample._replace(given="test" if fold_of[whole] == fold else "train")
+        for whole, sample in zip(wholes, samples, strict=True)
+    ]
 
 
 def with_owners(devices: Sequence[str], groups: Sequence[str] | None) -> list[str]:

@@ -47,9 +47,11 @@ def har_files():
     return files
 
 
-def test_the_demo_holds_out_subjects_and_time():
+def test_the_demo_holds_out_subjects_for_validation_and_test():
     table = dataset("watch")
-    assert Counter(table.splits) == {"train": 1185, "val": 190, "test": 707}
+    assert Counter(table.splits) == {"train": 993, "val": 529, "test": 707}
+    assert table.held_out == {"val": "groups", "test": "groups"} and table.carved == {"val"}
+    assert len(set(zip(table.groups, table.splits, strict=True))) == 10
     assert set(table.devices) == {"", *(f"subject-{n}" for n in range(1, 8))}
     halves = {"train": set(), "val": set(), "test": set()}
     for window, split in zip(table.cells["acc"], table.splits, strict=True):

@@ -6,8 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedweave_core.errors import DataError
-from fedweave_core.readers.splits.by_hash import split_by_hash, with_validation
+from fedweave_core.readers.splits.by_hash import split_by_hash
+from fedweave_core.readers.splits.for_dataset import split_table
 from fedweave_core.samples import SampleTable
+from fedweave_core.settings import Settings
 
 NOTE = {"note": "text"}
 SIDES = {"train", "val", "test"}
@@ -64,7 +66,8 @@ def test_groups_that_share_a_row_stay_together(read):
 
 def test_a_reader_s_groups_stay_whole_when_validation_is_carved():
     groups = [str(n // 10) for n in range(100)]
-    table = with_validation(SampleTable({}, {}, ["a", "b"] * 50, ["train"] * 100, groups=groups))
+    table = SampleTable({}, {}, ["a", "b"] * 50, ["train"] * 100, groups=groups)
+    table = split_table(table, Settings(), None)
     assert {len(sides) for sides in sides_by(groups, table.splits).values()} == {1}
     assert "val" in table.splits
 

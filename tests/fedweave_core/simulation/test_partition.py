@@ -58,8 +58,8 @@ def test_named_devices_are_kept_split_or_pooled():
 def test_a_test_sample_belongs_only_to_a_device_that_it_names(subjects, devices):
     data = table(subjects=subjects)
     owners = partition(data, Settings(devices=devices)).owners
-    if subjects == devices:
-        assert (owners == np.arange(3000) % 3).all()
+    if subjects:
+        assert (owners // (devices // subjects) == np.arange(3000) % 3).all()
     else:
         assert ((owners < 0) == (np.array(data.splits) == "test")).all()
 

@@ -1,0 +1,107 @@
+"""Real devices hold out what a simulation of the same rows does, and stay with that choice."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import fedweave
+from fedweave_core.errors import RunError
+from fedweave_core.experiment import load_settings
+from fedweave_core.protocol.messages.greet import Greet
+from fedweave_core.readers import read_samples
+from server_app.run_folder import SPLIT, RunFolder
+from tests.toy import MODALITIES, WIDTHS, RealFleet
+
+pytestmark = pytest.mark.usefixtures("impatient")
+CLINICS = {"a": 2, "b": 2, "c": 2, "d": 1}
+PHONES = dict.fromkeys("abcdefghij", 1)
+
+
+def fleet_of(folder, people):
+    """Devices with so many groups each, and no `split`. Returns the fleet, and all its rows."""
+    fleet, tables = RealFleet(folder, {name: {"rows": 30 * n} for name, n in people.items()}), []
+    for name in people:
+        table = pd.read_csv(folder / f"{name}.csv").drop(columns="split")
+        table["group"] = [f"patient {name}{row // 30}" for row in range(len(table))]
+        table.to_csv(folder / f"{name}.csv", index=False)
+        tables.append(table.assign(device=name))
+    pd.concat(tables).to_csv(folder / "all.csv", index=False)
+    return fleet, folder / "all.csv"
+
+
+def declared_rows(fleet):
+    """By device, its newest count of samples for each split."""
+    devices = {n: a.declaration.devices[0] for n, _, a in fleet.traffic if a.declaration}
+    return {
+        name: {split: sum(rows.values()) for split, rows in device.rows.items()}
+        for name, device in devices.items()
+    }
+
+
+@pytest.mark.parametrize("people", [CLINICS, PHONES], ids=["clinics", "phones"])
+def test_real_devices_split_and_score_as_the_simulation_does(tmp_path, people):
+    fleet, rows = fleet_of(tmp_path, people)
+    real = fleet.run(rounds=1)
+    simulated = fedweave.run(data=rows, modalities=MODALITIES, rounds=1, out=tmp_path / "sim")
+    assert real["confusion"] == simulated.summary["confusion"] and real["test_samples"] == 60
+    assert real["val_macro_f1"] == pytest.approx(simulated.summary["val_macro_f1"])
+
+    choice = RunFolder(tmp_path / "run").read_split()
+    whole = read_samples(load_settings(None, {"data": rows, "modalities": MODALITIES}))
+    for name in people:
+        settings = load_settings(None, {"data": tmp_path / f"{name}.csv", "modalities": MODALITIES})
+        own = read_samples(settings, own_device=True, instruction=choice.for_device(name))
+        pairs = zip(whole.splits, whole.devices, strict=True)
+        assert own.splits == [split for split, device in pairs if device == name]
+        assert fedweave.load(tmp_path / name / "model").classes == real["classes"]
+    assert [device["name"] for device in real["devices"]] == list(people)
+    idle = [device["name"] for device in real["devices"] if not device["samples"]]
+    assert len(idle) == (4 if people is PHONES else 0)
+    assert not any(b"patient" in answer.to_bytes() for _, _, answer in fleet.traffic)
+
+
+def test_only_devices_that_give_up_a_group_are_greeted_again(tmp_path):
+    fleet, _ = fleet_of(tmp_path, CLINICS)
+    fleet.run(rounds=0)
+    greeted = [name for name, request, _ in fleet.traffic if isinstance(request, Greet)]
+    testing = {name for name, rows in declared_rows(fleet).items() if "test" in rows}
+    assert len(testing) == 2
+    assert {name: greeted.count(name) for name in CLINICS} == {
+        name: 1 + (name in testing) for name in CLINICS
+    }
+
+
+def test_resuming_with_a_late_joiner_and_more_rows_moves_no_group(tmp_path):
+    fleet, _ = fleet_of(tmp_path, CLINICS | {"e": 3})
+    fleet.offline = {"e"}
+    fleet.run(rounds=1)
+    before, stored = declared_rows(fleet), (tmp_path / "run" / SPLIT).read_text()
+
+    fleet.offline, table = set(), pd.read_csv(tmp_path / "d.csv")
+    newcomer = pd.read_csv(tmp_path / "e.csv")[:30].assign(group="patient d1")
+    pd.concat([table, newcomer])[["label", "group", *WIDTHS]].to_csv(
+        tmp_path / "d.csv", index=False
+    )
+    assert fleet.run(resume=True, rounds=2)["test_samples"] == 60
+    after = declared_rows(fleet)
+    assert all(after[name] == before[name] for name in "abc")
+    assert "test" not in after["d"] | after["e"] and sum(after["d"].values()) == 60
+    assert (tmp_path / "run" / SPLIT).read_text() == stored
+
+
+def test_a_device_holds_out_no_test_where_another_names_one(tmp_path):
+    fleet, _ = fleet_of(tmp_path, dict.fromkeys("abc", 2))
+    for name in "abc":
+        table = pd.read_csv(tmp_path / f"{name}.csv").drop(columns="group")
+        table["split"] = ["test" if name == "a" and row < 9 else "train" for row in range(60)]
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    assert fleet.run(rounds=0)["test_samples"] == 9
+
+
+def test_a_damaged_choice_is_named(tmp_path):
+    fleet, _ = fleet_of(tmp_path, {"a": 2, "b": 2})
+    fleet.run(rounds=0)
+    (tmp_path / "run" / SPLIT).write_text(json.dumps({"groups": 3}))
+    with pytest.raises(RunError, match=r"split\.json is damaged"):
+        fleet.run(resume=True, rounds=1)
