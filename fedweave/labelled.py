@@ -1,9 +1,9 @@
 """Labelled samples in a trained model's terms, for scoring it or adapting it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,12 @@ from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.modality import TIMED_KINDS
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.readers import read_unlabelled
-from fedweave_core.readers.manifest.reader import _given_splits, _labels, _names
-from fedweave_core.readers.manifest.sheet import Sheet
-from fedweave_core.samples import Split
+from fedweave_core.readers import read_samples, read_unlabelled
+from fedweave_core.readers.manifest.reader import _given_splits, _headings, _labels, _names
+from fedweave_core.readers.manifest.sheet import Sheet, read_sheet
+from fedweave_core.readers.spelling import unify
+from fedweave_core.samples import SampleTable, Split
+from fedweave_core.settings import Settings
 
 Source: TypeAlias = Path | str | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -30,7 +32,7 @@ class LabelledSamples:
     groups: np.ndarray  # a number for each sample's `group`, or else its recording, or else its row
     rows: np.ndarray  # of `sheet`
     sheet: Sheet  # the input, as text
-    splits: list[Split] | None  # of each row of `sheet`, if it has a `split` column
+    is_split: bool  # whether the input says which rows are for training
 
 
 def read_labelled(
@@ -48,20 +50,61 @@ def read_labelled(
     source = Path(source).expanduser() if isinstance(source, str | Path) else source
     modalities = {name: sensor.modality for name, sensor in spec.sensors.items()}
     table, text = read_unlabelled(source, modalities)
-    name = str(source) if isinstance(source, Path) else "The input"
-    cells = [[cell.strip() for cell in row] for row in text.to_numpy().tolist()]
-    sheet = Sheet(name, Path(), list(text.columns), cells)
+    if isinstance(source, Path):
+        sheet = read_sheet(source, ["label", *_headings(modalities)])  # for its line numbers
+    else:
+        cells = [[cell.strip() for cell in row] for row in text.to_numpy().tolist()]
+        sheet = Sheet("The input", Path(), list(text.columns), cells)
     labels, given = np.array(_labels(sheet, spec.classes)), _given_splits(sheet)
-
     rows = np.array(table.source_rows or range(len(table)), int)
-    wanted = np.arange(len(rows))
-    if given and splits is not None:
-        wanted = np.flatnonzero(np.isin(given, list(splits))[rows])
-        if not wanted.size:
-            raise DataError(f"{name} has no row whose `split` is {' or '.join(splits)}.")
-    features = extract_features(table, wanted.tolist(), models_dir=models_dir)
-    rows = rows[wanted]
-    return LabelledSamples(features, labels[rows], _groups(sheet, spec)[rows], rows, sheet, given)
+    wanted = _wanted(np.array(given)[rows], splits, sheet) if given else np.arange(len(rows))
+    features, rows = extract_features(table, wanted.tolist(), models_dir=models_dir), rows[wanted]
+    groups = _groups(sheet, spec)[rows]
+    return LabelledSamples(features, labels[rows], groups, rows, sheet, is_split=bool(given))
+
+
+def read_experiment(
+    settings: Settings,
+    spec: ModelSpec,
+    *,
+    splits: Collection[Split] | None = None,
+    models_dir: Path | None = None,
+) -> LabelledSamples:
+    """The samples of an experiment's manifest or data set, split as its run would split them."""
+    table = read_samples(settings)
+    sheet, rows = _sheet_of(table, settings)
+    if not (shared := {n: m for n, m in table.modalities.items() if n in spec.sensors}):
+        raise DataError(f"The experiment has none of the modalities {', '.join(spec.modalities)}.")
+    wanted = _wanted(np.array(table.splits), splits, sheet)
+    features = extract_features(
+        replace(table, modalities=shared), wanted.tolist(), models_dir=models_dir
+    )
+    labels = np.array(unify(table.labels, spec.classes))
+    groups = np.unique(table.groups or rows, return_inverse=True)[1]
+    return LabelledSamples(features, labels[wanted], groups[wanted], rows[wanted], sheet, True)
+
+
+def _sheet_of(table: SampleTable, settings: Settings) -> tuple[Sheet, np.ndarray]:
+    """The manifest, or what a data set has in its place; and each sample's row."""
+    if settings.data and settings.dataset in (None, "manifest"):
+        sheet = read_sheet(settings.data, ["label", *_headings(table.modalities)])
+        return sheet, np.array(table.source_rows)
+    columns = {"label": table.labels, "device": table.devices, "group": table.groups}
+    given = {heading: cells for heading, cells in columns.items() if cells}
+    rows = list(zip(*given.values(), strict=True))
+    return Sheet(f"The data set {settings.dataset}", Path(), list(given), rows), np.arange(
+        len(rows)
+    )
+
+
+def _wanted(sides: np.ndarray, splits: Collection[Split] | None, sheet: Sheet) -> np.ndarray:
+    wanted = np.flatnonzero(np.isin(sides, list(get_args(Split) if splits is None else splits)))
+    if not wanted.size:
+        raise DataError(
+            f"{sheet.name} has no row whose `split` is {' or '.join(splits or ())}. "
+            f"It has {' and '.join(np.unique(sides))} rows."
+        )
+    return wanted
 
 
 def _groups(sheet: Sheet, spec: ModelSpec) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from client_app.data.extraction import extract_features
+from fedweave.evaluation import evaluate
 from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.progress import log, show_log
@@ -93,6 +94,15 @@ class Model:
         from fedweave.adaptation import adapt
 
         return adapt(self, samples, out)
+
+    def evaluate(
+        self, samples: Inputs, *, by: str | None = None, split: str = "test"
+    ) -> dict[str, Any]:
+        """Scores on labelled samples, and for each value of the column `by`.
+
+        If the samples are split, `split` picks the rows: test, val, train or all.
+        """
+        return evaluate(self, samples, by=by, split=split)
 
     def probabilities(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
         """Class probabilities per sample, and which samples have any modality."""

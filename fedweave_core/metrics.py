@@ -32,6 +32,10 @@ def tally(
     return np.stack([np.bincount(values, own, classes) for values, own in counted])
 
 
+def tally_of(confusion: np.ndarray) -> np.ndarray:
+    return np.stack([confusion.diagonal(), confusion.sum(0), confusion.sum(1)])
+
+
 def score(counts: np.ndarray) -> Score:
     """Score a tally. Macro-F1 averages over the classes that occur among the labels."""
     correct, predicted, true = counts

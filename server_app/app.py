@@ -17,13 +17,15 @@ from fedweave_core.progress import log, show_log
 from fedweave_core.settings import Settings
 from fedweave_core.stored.run_layout import MODEL_FILE, SUMMARY
 from server_app.delivery import deliver_final_model, deliver_first_model, expect_final_model
+from server_app.folds import fold_runs, with_pooled_scores
 from server_app.nodes.hosting import hosting_in
 from server_app.nodes.requests import Requests
 from server_app.own_data import compare_on_own_data
 from server_app.report import write_report
 from server_app.run_folder import RunFolder, claim, fresh_folder, is_finished
-from server_app.scoring import score_model
-from server_app.summary import describe, summarise
+from server_app.scores.printed import describe
+from server_app.scores.testing import count_hits
+from server_app.summary import Tested, facts_of
 
 app = ServerApp()
 
@@ -57,15 +59,18 @@ def conduct(grid: Grid, settings: Settings, path: Path, *, resume: bool) -> dict
         summary = folder.read_json(SUMMARY)
         if summary and is_finished(summary, settings) and (path / MODEL_FILE).exists():
             log.info("This run is finished already.")
+            write_report(path)
         else:
-            summary = _train(requests, folder)
-        write_report(path)
+            tested = _train(requests, folder)
+            if folds := [_run_fold(grid, *run) for run in fold_runs(requests.settings, path)]:
+                tested = with_pooled_scores(tested, folds)
+            summary = _store(tested, folder)
         if hosting_in(summary).keeps_model:
             deliver_final_model(requests, folder)
         return summary
 
 
-def _train(requests: Requests, folder: RunFolder) -> dict[str, Any]:
+def _train(requests: Requests, folder: RunFolder) -> Tested:
     requests.greet()  # the nodes read their data while torch loads here
     from server_app.opening import open_run
     from server_app.rounds import Rounds
@@ -75,15 +80,26 @@ def _train(requests: Requests, folder: RunFolder) -> dict[str, Any]:
     if run.state.round == 0 and run.state.model.start.closed_form:
         deliver_first_model(fleet, folder, run.state.model.to_file())
     best = Rounds(run).train()
-    scores, final = (
-        score_model(best.model, run.state.notes.left_out, run.summation),
-        best.model.to_file(),
-    )
-    scores |= compare_on_own_data(best.model, run.state.notes.left_out, fleet)
-    expect_final_model(fleet, folder, final)
-    summary = summarise(run.state, best, fleet) | scores
-    write_atomically(folder.path / MODEL_FILE, final)
+    counts = count_hits(best.model, run.state.notes.left_out, run.summation)
+    own_data = compare_on_own_data(best.model, run.state.notes.left_out, fleet)["own_data"]
+    expect_final_model(fleet, folder, best.model.to_file())
+    return Tested(best.model, fleet.devices, facts_of(run.state, best, fleet), counts, own_data)
+
+
+def _run_fold(grid: Grid, settings: Settings, path: Path) -> Tested:
+    """A fold that is finished already resumes after its last round, and is only tested again."""
+    log.info("Fold %s (of %s, from 0).", settings.fold, settings.folds)
+    with claim(path, settings, resume=True) as folder:
+        tested = _train(Requests(grid, settings), folder)
+        _store(tested, folder)
+        return tested
+
+
+def _store(tested: Tested, folder: RunFolder) -> dict[str, Any]:
+    summary = tested.summary()
+    write_atomically(folder.path / MODEL_FILE, tested.model.to_file())
     folder.write_json(SUMMARY, summary)
+    write_report(folder.path)
     return summary
 
 

@@ -1,7 +1,6 @@
 """Have the devices make their personal models, and compare alone, shared and personal."""
 
 from collections.abc import Collection, Iterable, Mapping
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,9 @@ from fedweave_core.seeds import generator
 from fedweave_core.stored.model_file import StoredModel
 from server_app.nodes.fleet import Fleet
 from server_app.nodes.requests import Requests
+from server_app.scores.numbers import numbers_of, over_devices
 
 MOST_COMPARED = 200  # devices, where they do not keep their personal models
-METRICS = ("accuracy", "macro_f1")
 
 
 def compare_on_own_data(model: StoredModel, left_out: list[str], fleet: Fleet) -> dict[str, Any]:
@@ -38,7 +37,7 @@ def compare_on_own_data(model: StoredModel, left_out: list[str], fleet: Fleet) -
     scored = [own for own in scores.values() if own["shared"].samples]
     return {
         "own_data": {
-            **{kind: _over_devices([own[kind] for own in scored]) for kind in COMPARED},
+            **{kind: over_devices([numbers_of(own[kind]) for own in scored]) for kind in COMPARED},
             "test": test if scored else None,
             "fleet_devices": len(learners),
             "devices": [_described(name, own) for name, own in sorted(scores.items())],
@@ -84,18 +83,7 @@ def _tests(device: Device) -> bool:
     return bool(device.rows.get("test"))
 
 
-def _over_devices(scores: list[Score]) -> dict[str, float | None]:
-    return {
-        f"{name}_{metric}": combine([getattr(s, metric) for s in scores]) if scores else None
-        for metric in METRICS
-        for name, combine in (("mean", fmean), ("worst", min))
-    }
-
-
 def _described(name: str, scores: Mapping[str, Score]) -> dict[str, Any]:
     samples = round(scores["shared"].samples)
-    by_kind = {
-        kind: {metric: getattr(own, metric) for metric in METRICS} if samples else None
-        for kind, own in scores.items()
-    }
+    by_kind = {kind: numbers_of(own) if samples else None for kind, own in scores.items()}
     return {"name": name, "test_samples": samples, **by_kind}

@@ -1,5 +1,6 @@
-"""`fedweave predict` and `fedweave export`."""
+"""`fedweave predict`, `fedweave evaluate` and `fedweave export`."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -24,6 +25,32 @@ def predict(
     table = load(run_dir, models_dir=models_dir).predict(manifest)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     write_csv([list(table), *table.itertuples(index=False)], sys.stdout)
+
+
+@app.command()
+def evaluate(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="The folder of a run, or of a personal model.")
+    ],
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="A manifest with labels, or an experiment file.")
+    ],
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Also score each value of this column.")
+    ] = None,
+    split: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="If the data is split: test, val, train or all."),
+    ] = "test",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+    models_dir: ModelsDir = None,
+) -> None:
+    """Score a model on labelled data."""
+    from fedweave.evaluation import describe
+    from fedweave.prediction import load
+
+    result = load(model, models_dir=models_dir).evaluate(data, by=by, split=split)
+    typer.echo(json.dumps(result) if as_json else describe(result, by))
 
 
 @app.command()

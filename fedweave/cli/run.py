@@ -29,7 +29,7 @@ def run(
     """Train a model across devices, and print its scores."""
     from fedweave.running import run_with_overrides
     from fedweave_core.experiment import parse_assignments
-    from server_app.summary import describe
+    from server_app.scores.printed import describe
 
     overrides = parse_assignments(assignments or [])
     result = run_with_overrides(experiment, overrides, out=out, resume=resume, on=on)

@@ -23,7 +23,7 @@ from fedweave_core.settings import Settings
 from fedweave_core.simulation.partition import partition
 
 MAX_RUNS = 10_000
-_DATA_SETTINGS = {"data", "dataset", "dataset_options", "modalities", "classes"}
+_DATA_SETTINGS = {"data", "dataset", "dataset_options", "modalities", "classes", "folds", "fold"}
 
 
 class SweepFile(Schema):

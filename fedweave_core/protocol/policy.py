@@ -38,7 +38,12 @@ class Policy:
 
 
 def check_deployable(settings: Settings) -> None:
-    """Real devices give up the secure sum only when the settings say so."""
+    """Real devices give up what the secure sum hides only when the settings say so."""
+    if settings.folds:
+        raise SettingsError(
+            "Real devices do not run `folds`: the totals of overlapping folds could be subtracted, "
+            "and would show single groups. Leave `folds` out, or cross-validate in a simulation."
+        )
     if settings.secure_sum and not Policy.of(settings).hides_devices:
         raise SettingsError(
             f"The strategy '{settings.strategy}' needs each device's own update, which the secure "

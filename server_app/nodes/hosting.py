@@ -19,6 +19,11 @@ class Hosting:
     device_per_node: bool  # so a node's messages are a device's traffic
 
     @property
+    def cross_validates(self) -> bool:
+        """Where masks hide the devices, the totals of overlapping folds could be subtracted."""
+        return not self.masks
+
+    @property
     def summary_fields(self) -> dict[str, bool]:
         return {"simulated": self is SIMULATED}
 

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from fedweave_core.paths import write_atomically
+from fedweave_core.score_text import share
 from fedweave_core.stored.run_layout import REPORT
 
 _HEAD = """<!doctype html>
@@ -25,6 +26,10 @@ section, .tile { background: #fff; border: 1px solid #dde2ea; border-radius: 8px
   padding: 12px 16px; overflow-x: auto; }
 .wide { grid-column: 1 / -1; }
 @media (max-width: 760px) { section { grid-column: 1 / -1; } }
+.answers { display: flex; flex-wrap: wrap; gap: 14px; margin: 12px 0; }
+.answers section { flex: 1 1 280px; border-top: 3px solid #0072b2; }
+.answers p { margin: 6px 0 0; }
+.caveat { border-left: 3px solid #d55e00; padding-left: 8px; margin: 6px 0; }
 .tiles { display: flex; flex-wrap: wrap; gap: 14px; margin: 14px 0; }
 .tile { flex: 1 1 130px; color: #566173; }
 .tile b { display: block; font-size: 24px; color: #1c2430; }
@@ -65,5 +70,5 @@ def write_page(folder: Path, body: str, **values: Any) -> Path:
 @cache
 def _template(body: str) -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, optimized=False)
-    environment.filters["score"] = lambda value: "n/a" if value is None else f"{value:.3f}"
+    environment.filters["score"] = share
     return environment.from_string(_HEAD + body)

@@ -46,12 +46,6 @@ class SamplesBySet:
         """By device, the samples that have `modality`, but not all of `joint`."""
         return self._rows(own for own in self.by_set if modality in own and not own >= set(joint))
 
-    def on_owners_of(self, modalities: Collection[str]) -> Coverage:
-        """The samples that have any of these modalities, on devices that have all of them."""
-        rows = self._rows(own for own in self.by_set if not own.isdisjoint(modalities))
-        owners = set(rows).intersection(*(self.having([name]).rows for name in modalities))
-        return self.cover({device: rows[device] for device in owners})
-
     def cover(self, rows: Mapping[str, int], *, exact: bool | None = None) -> Coverage:
         """These samples, veiled unless `exact`, as by default all of the split's samples are."""
         if not self._hides or (dict(rows) == dict(self._all) if exact is None else exact):

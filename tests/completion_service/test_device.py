@@ -21,7 +21,7 @@ from fedweave_core.modality import Modality
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.samples import SampleTable
 from fedweave_core.settings import Settings
-from server_app.summary import describe
+from server_app.scores.printed import describe
 from tests.toy import RealFleet, round_of
 
 MODALITIES = {"photo": Modality(kind="vector"), "note": Modality(kind="vector")}

@@ -11,7 +11,7 @@ from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.protocol.messages.train import Train
 from fedweave_core.protocol.messages.trial import Trial
 from fedweave_core.stored.model_file import StoredModel
-from server_app.summary import describe
+from server_app.scores.printed import describe
 from tests.toy import GONE, MODALITIES, RealFleet, honest, round_of, write_manifest
 
 pytestmark = pytest.mark.usefixtures("impatient")
@@ -69,7 +69,7 @@ def test_a_class_needs_five_samples_in_the_whole_fleet(tmp_path, train, test, ke
     assert summary["test_samples"] == 72 + test
     assert summary["accuracy"] == pytest.approx(1 if kept else 72 / (72 + test), abs=0.02)
     for text in (describe(summary), (tmp_path / "run/report.html").read_text()):
-        assert ("too few samples in the whole fleet: fall" in text) != kept
+        assert ("in the whole fleet, or none: fall" in text) != kept
 
 
 def test_too_few_samples_of_every_class_name_the_remedy(train, tmp_path):

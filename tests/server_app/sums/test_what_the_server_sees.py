@@ -116,7 +116,8 @@ def test_no_vector_or_class_name_of_a_device_can_be_read(tmp_path, secrets, stra
     received = b"".join(answer.to_bytes() for _, _, answer in fleet.traffic)
     assert not any(name.encode() in received for name in summary["classes"])
     fields = {field for _, _, answer in fleet.traffic for field in answer.reply}
-    assert fields == {"addends", "dropped", "seeds", "scores", "unscored", "name", "personalised"}
+    scores = {"scores", "owners", "moments", "macro_f1", "unscored"}
+    assert fields == {"addends", "dropped", "seeds", "name", "personalised", *scores}
 
 
 def test_without_masks_all_of_them_can(tmp_path, secrets, monkeypatch):

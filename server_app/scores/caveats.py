@@ -1,0 +1,53 @@
+"""What a model or its scores lack, a sentence each."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fedweave_core.score_text import counted, named
+
+
+def caveats(summary: Mapping[str, Any]) -> list[str]:
+    return [*_of_classes(summary), *_of_samples(summary), *_of_completion(summary)]
+
+
+def _of_classes(summary: Mapping[str, Any]) -> Iterator[str]:
+    test_only = summary.get("test_only_classes", [])
+    if test_only:
+        where = "one fold's test split" if summary.get("folds") else "the test split"
+        yield f"Only in {where}, so never learned, and counted as errors: {named(test_only)}."
+    if classes := sorted(set(summary.get("left_out_classes", [])) - set(test_only)):
+        fate = (
+            "Only the rounds learn them"
+            if classes[0] in summary["classes"]
+            else "Their test samples count as errors"
+        )
+        yield (
+            "Left out of the start, for too few training samples in the whole fleet, or none: "
+            f"{named(classes)}. {fate}."
+        )
+    if untested := summary.get("untested_classes"):
+        yield f"No test sample has these classes, so no score covers them: {named(untested)}."
+
+
+def _of_samples(summary: Mapping[str, Any]) -> Iterator[str]:
+    if copies := summary.get("dropped_copies"):
+        yield (
+            f"Left out of validation and test, for repeating rows of another split: "
+            f"{counted(copies, 'rows')}."
+        )
+    if 0 < summary.get("pooled_test_samples", 0) < summary["test_samples"]:
+        yield (
+            f"Macro-F1 rests on {summary['pooled_test_samples']:,} of the test samples, so "
+            "that it cannot be subtracted from an earlier total."
+        )
+    if unscored := summary.get("unscored_test_samples"):
+        yield f"{unscored:,} test samples are not scored: their classes came after the run began."
+
+
+def _of_completion(summary: Mapping[str, Any]) -> Iterator[str]:
+    if failures := (summary.get("completion") or {}).get("failures"):
+        name, reason = next(iter(failures.items()))
+        yield (
+            f"Completion failed on {len(failures)} of the nodes, so images stayed masked there. "
+            f"{name}: {reason}"
+        )
