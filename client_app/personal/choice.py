@@ -14,10 +14,12 @@ from models.personal import OwnOpinion, blended, familiarity
 
 MOST_SAMPLES = 20_000
 SHARES = np.array([0.0, 0.2, 0.4, 0.6, 0.8, 1.0])
-STEADIEST_SHARE = 0.6  # wins among shares that validation cannot tell apart
+# Wins among shares that validation cannot tell apart. It is high because validation flatters the
+# shared model, which was made from these samples too.
+STEADIEST_SHARE = 0.8
 LEAST_VALIDATED = 2  # held-out samples of a class; with fewer, it is left to the shared model
-INDISTINCT = 0.01  # a difference in the mean Brier score
-LEAST_MENDED = 1.5  # errors, net, not counting windows that overlap
+INDISTINCT = 0.03  # a difference in the mean Brier score
+LEAST_MENDED = 1.5  # errors worth mending, not counting windows that overlap
 # Of the shared model's Brier score: the gain that is enough, and the one that is enough where
 # the device by itself does nearly as well as the shared model.
 CLEAR_GAIN, SLIGHT_GAIN, NEARLY_AS_WELL = 0.25, 0.05, 0.05
@@ -79,8 +81,8 @@ def _best_share(
 ) -> int:
     """An index into `SHARES`. Weak evidence leaves the shared model as it is."""
     rivals_it = errors[-1] - errors[0] <= NEARLY_AS_WELL * count
-    needed = (SLIGHT_GAIN if rivals_it else CLEAR_GAIN) * briers[0]
-    proven = safe & (errors[0] - errors >= least) & (briers[0] - briers >= needed)
+    mended, gain = (0, SLIGHT_GAIN) if rivals_it else (least, CLEAR_GAIN)
+    proven = safe & (errors[0] - errors >= mended) & (briers[0] - briers >= gain * briers[0])
     if not proven.any():
         return 0
     close = np.flatnonzero(proven & (briers <= briers[proven].min() + INDISTINCT * count))
