@@ -56,7 +56,7 @@ class OwnOpinion:
         total = self._over_present(squares(*modality) for modality in self.scaled)
         width = self._over_present(self.xp.ones_like(total) * s.shape[1] for _, s in self.scaled)
         return self.xp.amin(
-            self.xp.where(self.known, total / self.xp.clip(width, 1, None), _FAR), 1
+            self.xp.where(self.known, total / self.xp.clip(width, 1.0, None), _FAR), 1
         )
 
     def _over_present(self, by_modality: Iterable[Any]) -> Any:
@@ -90,5 +90,5 @@ def personal_logits(
 
 def familiarity(distance: Any, usual: float, xp: ModuleType = np) -> Any:
     """A column of numbers from 1, near the device's samples, to 0."""
-    ratio = xp.clip(distance, 0, FADE_TO * usual) / usual
-    return xp.clip((FADE_TO - ratio) / (FADE_TO - FADE_FROM), 0, 1)[:, None]
+    ratio = xp.clip(distance, 0.0, FADE_TO * usual) / usual
+    return xp.clip((FADE_TO - ratio) / (FADE_TO - FADE_FROM), 0.0, 1.0)[:, None]
