@@ -25,6 +25,7 @@ from fedweave_core.samples import Split
 from fedweave_core.score_text import counted, interval_note, named, share, share_within, text_table
 from fedweave_core.settings import Settings
 from fedweave_core.stored.run_layout import SETTINGS
+from server_app.run_folder import stored_settings
 
 if TYPE_CHECKING:
     from fedweave.prediction import Model
@@ -144,7 +145,7 @@ def _training_settings(model: "Model") -> Settings | None:
     if not model.source:
         return None
     path = (model.source if model.source.is_dir() else model.source.parent) / SETTINGS
-    return load_settings(path) if path.is_file() else None
+    return stored_settings(path.parent) if path.is_file() else None
 
 
 def _data_of(settings: Settings) -> tuple[object, ...]:

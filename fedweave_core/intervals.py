@@ -100,16 +100,20 @@ def gain_interval(gains: Moments) -> Interval | None:
     return _around(gains.mean, reach)
 
 
-def mean_gain_interval(gains: np.ndarray, samples: np.ndarray, *, shared: bool) -> Interval | None:
-    """For the mean over devices of a difference in accuracy, each on so many `samples`.
+def mean_gain_interval(
+    gains: np.ndarray, samples: np.ndarray, weights: np.ndarray, *, shared: bool
+) -> Interval | None:
+    """For the weighted mean of differences in accuracy, each on so many `samples`.
 
-    Devices that agree exactly still have their samples' noise, and all the same if `shared`.
+    Differences that agree exactly still have their samples' noise, all the same if `shared`.
     """
     if (count := len(gains)) < 2:
         return None
-    noise = np.mean((abs(gains) - gains**2 + 1 / samples) / samples) / (1 if shared else count)
-    reach = stdtrit(count - 1, _UPPER) * math.sqrt(max(gains.var(ddof=1) / count, noise))
-    return _around(float(gains.mean()), float(reach))
+    weights = weights / weights.sum()
+    mean = float(weights @ gains)
+    spread = weights**2 @ (gains - mean) ** 2 * count / (count - 1)
+    noise = (weights if shared else weights**2) @ ((abs(gains) - gains**2 + 1 / samples) / samples)
+    return _around(mean, float(stdtrit(count - 1, _UPPER)) * math.sqrt(max(spread, noise)))
 
 
 def _around(gain: float, reach: float) -> Interval:

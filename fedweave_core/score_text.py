@@ -37,8 +37,9 @@ def share_within(value: float, interval: Sequence[float] | None) -> str:
 
 def points(gain: float, interval: Sequence[float] | None) -> str:
     """`+2.1 points (-0.4 to +4.6)`, for a difference between two shares."""
+    interval = interval if interval and interval[1] - interval[0] < 2 else None  # it says nothing
     # An end of the interval that is rounded to zero would seem to contradict the verdict.
-    wide = interval and interval[1] - interval[0] > 0.1 and min(map(abs, interval)) >= 0.005
+    wide = interval[1] - interval[0] > 0.1 and min(map(abs, interval)) >= 0.005 if interval else 1
     value, *ends = (f"{100 * x:+z.{0 if wide else 1}f}" for x in (gain, *(interval or ())))
     return f"{value} points" + (f" ({' to '.join(ends)})" if ends else "")
 

@@ -88,7 +88,9 @@ def _train(requests: Requests, folder: RunFolder) -> Tested:
 
 def _run_fold(grid: Grid, settings: Settings, path: Path) -> Tested:
     """A fold that is finished already resumes after its last round, and is only tested again."""
-    log.info("Fold %s (of %s, from 0).", settings.fold, settings.folds)
+    log.info(
+        "Cross-validation: fold %s of %s, in %s.", (settings.fold or 0) + 1, settings.folds, path
+    )
     with claim(path, settings, resume=True) as folder:
         tested = _train(Requests(grid, settings), folder)
         _store(tested, folder)

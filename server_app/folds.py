@@ -51,7 +51,7 @@ def _pool_own_data(folds: Sequence[dict[str, Any]]) -> dict[str, Any]:
             model: {m: fmean([d[model][m] for d in own], sizes) for m in METRICS} if own else None
             for model in MODELS
         }
-        devices.append({"name": name, "test_samples": sum(sizes), **scores})
+        devices.append({"name": name, "test_samples": sum(sizes), **scores, "folds": own})
     return {
         **{m: over_devices([d[m] for d in devices if d[m]]) for m in MODELS},
         "test": test,

@@ -1,11 +1,12 @@
 """A user's three questions, answered in sentences from a run's summary."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedweave_core.intervals import mean_gain_interval
+from fedweave_core.intervals import Interval, mean_gain_interval
 from fedweave_core.score_text import counted, digits_for_samples, points, share, share_within
 from server_app.nodes.hosting import hosting_in
 
@@ -14,6 +15,17 @@ Summary = Mapping[str, Any]
 MODELS = ("alone", "shared", "personal")
 NEGLIGIBLE = 0.01  # a difference in accuracy that is known to be smaller is called none
 FEW_GROUPS = 5  # in a test split; cross-validation would tell much more
+
+# By how the shared and the personal models compare with training alone: worse, unclear or better.
+_VERDICTS = {
+    (1, 1): "Yes.",
+    (1, 0): "Yes, with the shared model.",
+    (1, -1): "Yes, with the shared model.",
+    (0, 1): "Yes, with personal models.",
+    (-1, 1): "Yes with personal models, but the shared model by itself is worse.",
+    (-1, 0): "Not clearly, and the shared model by itself is worse.",
+    (-1, -1): "No, the devices do better alone.",
+}
 
 
 class Answer(NamedTuple):
@@ -41,51 +53,50 @@ def compared_devices(summary: Summary) -> list[Mapping[str, Any]]:
 
 
 def _federating(summary: Summary) -> list[str]:
-    if not (own_data := summary.get("own_data")):
-        return ["Not measured, since the run had `personal: false`."]
     if len(summary["devices"]) == 1:
         return ["There is only one device, so nothing was federated."]
+    if not (own_data := summary.get("own_data")):
+        return ["Not measured, since the run had `personal: false`."]
     if not (devices := compared_devices(summary)):
-        return [
-            "Not measured: no device has both training samples and test samples. "
-            "With a `group` column and `folds`, each is tested on groups of its own."
-        ]
+        return ["Not measured: no device has both training samples and test samples."]
     common = own_data["test"] == "common"
-    samples = np.array([device["test_samples"] for device in devices])
-    alone, *federated = (np.array([d[m]["accuracy"] for d in devices]) for m in MODELS)
-    shared, personal = (mean_gain_interval(f - alone, samples, shared=common) for f in federated)
-    digits = digits_for_samples(samples.max() if common else samples.sum())
-    verdicts = {
-        (1, 1): "Yes.",
-        (-1, 1): "Yes with personal models, but the shared model itself is worse than none.",
-        (0, 1): "Yes, with personal models.",
-        (1, 0): "Yes, with the shared model.",
-        (1, -1): "Yes, with the shared model.",
-        (-1, -1): "No, the devices do better alone.",
-        (-1, 0): "Not clearly, and the shared model by itself is worse than training alone.",
-    }
-    verdict = verdicts.get((_sign(shared), _sign(personal)), "This test cannot tell.")
-    if _is_negligible(personal) and not _sign(personal) and _sign(shared) <= 0:
-        verdict = "No: with personal models it is as good as training alone, and no better."
-    with_shared, with_personal = (
-        f"{share(scores.mean(), digits)} with {what}, {points((scores - alone).mean(), interval)}"
-        for scores, interval, what in zip(
-            federated, (shared, personal), ("the shared model", "personal models"), strict=True
-        )
-    )
-    scope = counted(len(devices), "devices")
-    if own_data["fleet_devices"] > len(devices):
-        scope = f"{len(devices):,} of the {own_data['fleet_devices']:,} devices"
+    alone, shared, personal = (fmean(d[m]["accuracy"] for d in devices) for m in MODELS)
+    of_shared, of_personal = (_against_alone(m, devices, summary) for m in MODELS[1:])
+    samples = [device["test_samples"] for device in devices]
+    digits = digits_for_samples(max(samples) if common else sum(samples))
+    verdict = _VERDICTS.get((_sign(of_shared), _sign(of_personal)))
+    if _is_negligible(of_personal) and _sign(of_shared) <= 0:
+        verdict = "Hardly: personal models are within a point of training alone."
+    if not verdict:
+        helped = "helped" if max(shared, personal) > alone else "did not help"
+        verdict = f"It {helped} here, but this test is too small to be sure."
     paragraphs = [
-        f"{verdict} The mean accuracy of {scope} is {share(alone.mean(), digits)} alone; "
-        f"{with_shared}; and {with_personal}."
+        f"{verdict} Mean accuracy is {share(alone, digits)} alone; "
+        f"{share(shared, digits)} with the shared model, {points(shared - alone, of_shared)}; and "
+        f"{share(personal, digits)} with personal models, {points(personal - alone, of_personal)}."
     ]
+    if len(devices) < len(summary["devices"]):
+        paragraphs.append(
+            f"That is on {len(devices):,} of the {len(summary['devices']):,} devices, "
+            + "among those that have "
+            + ("training samples." if common else "both training and test samples.")
+        )
     if common:
         paragraphs.append(
             "The devices have no test samples of their own, so the common test split stood in. "
             "That favours the shared model, since it is not what each device meets."
         )
     return paragraphs
+
+
+def _against_alone(model: str, devices: Sequence[Summary], summary: Summary) -> Interval | None:
+    """Over devices, or over their folds where each of those has other people."""
+    common = summary["own_data"]["test"] == "common"
+    by_fold = summary.get("folds") and summary["held_out"].get("test") == "groups" and not common
+    tests = [(d, test) for d in devices for test in (d["folds"] if by_fold else [d])]
+    gains = np.array([test[model]["accuracy"] - test["alone"]["accuracy"] for _, test in tests])
+    of_device, samples = np.array([[own["test_samples"] for own in pair] for pair in tests]).T
+    return mean_gain_interval(gains, samples, samples / of_device, shared=common)
 
 
 def _sensors(summary: Summary) -> list[str]:
@@ -98,11 +109,15 @@ def _sensor(name: str, worth: Mapping[str, Any] | None, summary: Summary) -> str
     if not worth:
         beside = " beside another sensor" * (name in summary["by_modalities"])
         return f"not measured, as no test sample has it{beside}."
-    interval = worth["interval"]
-    verdict = {1: "yes", -1: "no, it does harm", 0: "this test cannot tell"}[_sign(interval)]
+    interval, digits = worth["interval"], digits_for_samples(worth["test_samples"])
     if _is_negligible(interval):
-        verdict = "it makes under a point of difference"
-    digits = 3 if _is_negligible(interval) else digits_for_samples(worth["test_samples"])
+        verdict, digits = "hardly, it makes under a point of difference", 3
+    elif _sign(interval):
+        verdict = "yes" if _sign(interval) > 0 else "no, it does harm"
+    else:
+        helped = "helped" if worth["gain"] > 0 else "did not help"
+        units = counted(worth["count"], summary["intervals"]["over"])
+        verdict = f"it {helped} here, but a test of {units} is too small to be sure"
     return (
         f"{verdict}. Accuracy is {share(worth['with'], digits)} with it and "
         f"{share(worth['without'], digits)} without, {points(worth['gain'], interval)}, on the "
@@ -112,17 +127,9 @@ def _sensor(name: str, worth: Mapping[str, Any] | None, summary: Summary) -> str
 
 def _new_person(summary: Summary) -> list[str]:
     held_out, intervals = summary["held_out"].get("test"), summary["intervals"]
-    folds = "set `folds: 5`"
-    if not hosting_in(summary).cross_validates:
-        folds += " in a simulation"
+    where = "" if hosting_in(summary).cross_validates else " in a simulation"
     if held_out not in ("groups", "devices"):
-        reason = (
-            "Nothing says whether the test samples come from other people than those in training"
-            if held_out in ("given", None)
-            else f"The test holds out {held_out}, not people, so its score may flatter"
-        )
-        remedy = "" if summary.get("folds") else f", and {folds}"
-        return [f"Not measured. {reason}. Name the people in a `group` column{remedy}."]
+        return [f"Not measured. {_why_not(summary)}", _how_to_measure(summary, where)]
     count = intervals["count"] if intervals["over"] == held_out else 0
     accuracy = share_within(summary["accuracy"], intervals["accuracy"] if count else None)
     unseen = counted(count, held_out) if count else held_out
@@ -131,8 +138,29 @@ def _new_person(summary: Summary) -> list[str]:
         f"If {held_out} are people, expect that on average; one person may do worse."
     ]
     if 0 < count < FEW_GROUPS and not summary.get("folds"):
-        paragraphs.append(f"That is too few to rely on. To test on every one, {folds}.")
+        paragraphs.append(
+            f"That is too few to rely on. To test on all {held_out}, set `folds`{where}: "
+            "5, or their number if that is less."
+        )
     return paragraphs
+
+
+def _why_not(summary: Summary) -> str:
+    if (held_out := summary["held_out"].get("test", "given")) != "given":
+        return f"The test holds out {held_out}, not people, so expect less than its score."
+    if any(device["test"] == "own" and device["samples"] for device in summary["devices"]):
+        return "The test samples come from devices that also trained."
+    return "Nothing says whether the test samples come from other people than those in training."
+
+
+def _how_to_measure(summary: Summary, where: str) -> str:
+    remedy = "Name the people in a `group` column"
+    if summary.get("folds"):
+        return f"{remedy}."
+    remedy += f", and set `folds: 5`{where}."
+    if sum(device["test"] == "own" for device in summary["devices"]) >= FEW_GROUPS:
+        remedy += " If each device is one person, `folds` alone is enough."
+    return remedy
 
 
 def _sign(interval: Sequence[float] | None) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedweave_core.intervals import Moments
 from fedweave_core.metrics import Score, score
-from fedweave_core.samples import HeldOut, Split
+from fedweave_core.samples import Grouping, HeldOut, Split
 
 _N, _X, _NONZERO = map(Moments._fields.index, ("n", "x", "nonzero"))
 
@@ -69,6 +69,7 @@ class Counts:
     test_only: list[str]  # classes that are known to have no training sample
     unscored: int
     held_out: dict[Split, HeldOut]
+    grouping: Grouping
     dropped_copies: int
 
 
@@ -92,6 +93,7 @@ def add_counts(folds: Sequence[Counts], classes: Sequence[str]) -> Counts:
         test_only=sorted({name for fold in folds for name in fold.test_only}),
         unscored=sum(fold.unscored for fold in folds),
         held_out=dict(sorted(claims, key=lambda claim: -get_args(HeldOut).index(claim[1]))),
+        grouping=folds[0].grouping,
         dropped_copies=sum(fold.dropped_copies for fold in folds),
     )
 

@@ -100,13 +100,14 @@ def scores_of(
 
 def _unit(counts: Counts) -> str:
     """What the intervals take as independent."""
-    everything, held_out = counts.measures[EVERYTHING], counts.held_out.get("test")
-    if held_out == "groups":
-        return "groups"
-    devices, hits = set(everything.owners.tolist()), everything.over_groups
-    if COMMON not in devices and (held_out == "devices" or len(devices) >= DEVICES_FOR_AN_INTERVAL):
+    held_out, devices = (
+        counts.held_out.get("test"),
+        set(counts.measures[EVERYTHING].owners.tolist()),
+    )
+    many = len(devices) >= DEVICES_FOR_AN_INTERVAL and counts.grouping != "groups"
+    if COMMON not in devices and (held_out == "devices" or many):
         return "devices"
-    return "recordings" if hits.groups < hits.n else "samples"
+    return "samples" if counts.grouping == "rows" else counts.grouping
 
 
 def _worth(hits: Moments, gains: Moments) -> dict[str, Any] | None:
@@ -118,6 +119,7 @@ def _worth(hits: Moments, gains: Moments) -> dict[str, Any] | None:
         "without": (hits.x - gains.x) / hits.n,
         "gain": gains.mean,
         "interval": gain_interval(gains),
+        "count": round(gains.groups),
         "test_samples": round(gains.n),
     }
 

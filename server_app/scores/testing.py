@@ -7,7 +7,7 @@ import numpy as np
 from fedweave_core.errors import RunError
 from fedweave_core.metrics import tally_of
 from fedweave_core.modality import set_members, set_name
-from fedweave_core.protocol.messages.score import COMMON, CONFUSION, EVERYTHING, ScoreModel
+from fedweave_core.protocol.messages.score import COMMON, CONFUSION, EVERYTHING, Scored, ScoreModel
 from fedweave_core.readers.spelling import name_key
 from fedweave_core.stored.model_file import StoredModel
 from server_app.nodes.fleet import Fleet
@@ -38,7 +38,8 @@ def count_hits(model: StoredModel, left_out: list[str], summation: Summation) ->
         for slot, covered in zip(slots, [held.having(), *sets.values()], strict=True)
     ]
     outcome = summation.insist(request, wanted, everyone=True)
-    if len(outcome.replies) < fleet.settings.quorum * len(ready):
+    replies = {n: r for n, r in outcome.replies.items() if _speaks_for_itself(n, r, fleet)}
+    if not replies or len(replies) < fleet.settings.quorum * len(ready):
         raise RunError("Too few devices sent their test scores. Resume the run to ask again.")
 
     classes, confusion = request.classes, None
@@ -46,8 +47,7 @@ def count_hits(model: StoredModel, left_out: list[str], summation: Summation) ->
     if CONFUSION in tallies and tallies[CONFUSION].any():
         confusion = tallies[CONFUSION].astype(int)
         tallies[EVERYTHING] = tally_of(confusion)
-    replies = outcome.replies
-    owners = np.array([o for n, r in replies.items() for o in _vouched(r.owners, n, fleet)], str)
+    owners = np.array([owner for reply in replies.values() for owner in reply.owners], str)
     moments = np.concatenate([reply.moments for reply in replies.values()])
     macro_f1 = np.concatenate([reply.macro_f1 for reply in replies.values()])
     return Counts(
@@ -60,13 +60,19 @@ def count_hits(model: StoredModel, left_out: list[str], summation: Summation) ->
         test_only=_never_trained(left_out, fleet),
         unscored=sum(reply.unscored for reply in replies.values()),
         held_out=fleet.held_out,
+        grouping=fleet.grouping,
         dropped_copies=fleet.dropped_copies,
     )
 
 
-def _vouched(owners: list[str], node: int, fleet: Fleet) -> list[str]:
-    """A node speaks only for the devices that it hosts."""
-    return [o if o in fleet.devices and fleet.devices[o].node == node else COMMON for o in owners]
+def _speaks_for_itself(node: int, reply: Scored, fleet: Fleet) -> bool:
+    """A node has scores only for the devices that it hosts."""
+    hosted = {name for name, device in fleet.devices.items() if device.node == node}
+    if not (
+        sound := hosted.issuperset(set(reply.owners) - ({COMMON} if fleet.common_test else set()))
+    ):
+        fleet.requests.drop(fleet.requests.roster.name_of(node), "it sent another device's scores")
+    return sound
 
 
 def _never_trained(left_out: list[str], fleet: Fleet) -> list[str]:

@@ -43,10 +43,10 @@ def test_few_groups_promise_little_however_well_they_agree():
 def test_the_mean_gain_of_devices_gets_students_interval():
     gains, samples = np.array([0.1, 0.2, 0.3]), np.full(3, 10**6)
     reach = 4.3027 * 0.1 / 3**0.5
-    assert mean_gain_interval(gains, samples, shared=False) == pytest.approx(
+    assert mean_gain_interval(gains, samples, np.ones(3), shared=False) == pytest.approx(
         [0.2 - reach, 0.2 + reach], abs=1e-4
     )
-    one_more_hit = np.full(100, 0.05), np.full(100, 20)  # on the same 20 samples, that is luck
+    one_more_hit = np.full(100, 0.05), np.full(100, 20), np.ones(100)  # luck, if shared
     assert mean_gain_interval(*one_more_hit, shared=True)[0] < 0
     assert mean_gain_interval(*one_more_hit, shared=False)[0] > 0
 
