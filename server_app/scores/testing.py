@@ -7,6 +7,7 @@ import numpy as np
 from fedweave_core.errors import RunError
 from fedweave_core.metrics import tally_of
 from fedweave_core.modality import set_members, set_name
+from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.messages.score import COMMON, CONFUSION, EVERYTHING, Scored, ScoreModel
 from fedweave_core.readers.spelling import name_key
 from fedweave_core.stored.model_file import StoredModel
@@ -38,7 +39,12 @@ def count_hits(model: StoredModel, left_out: list[str], summation: Summation) ->
         for slot, covered in zip(slots, [held.having(), *sets.values()], strict=True)
     ]
     outcome = summation.insist(request, wanted, everyone=True)
-    replies = {n: r for n, r in outcome.replies.items() if _speaks_for_itself(n, r, fleet)}
+    nodes = ready | fleet.requests.roster.declarations
+    replies = [
+        r
+        for n, r in outcome.replies.items()
+        if n in nodes and _speaks_for_itself(nodes[n], r, fleet)
+    ]
     if not replies or len(replies) < fleet.settings.quorum * len(ready):
         raise RunError("Too few devices sent their test scores. Resume the run to ask again.")
 
@@ -47,9 +53,9 @@ def count_hits(model: StoredModel, left_out: list[str], summation: Summation) ->
     if CONFUSION in tallies and tallies[CONFUSION].any():
         confusion = tallies[CONFUSION].astype(int)
         tallies[EVERYTHING] = tally_of(confusion)
-    owners = np.array([owner for reply in replies.values() for owner in reply.owners], str)
-    moments = np.concatenate([reply.moments for reply in replies.values()])
-    macro_f1 = np.concatenate([reply.macro_f1 for reply in replies.values()])
+    owners = np.array([owner for reply in replies for owner in reply.owners], str)
+    moments = np.concatenate([reply.moments for reply in replies])
+    macro_f1 = np.concatenate([reply.macro_f1 for reply in replies])
     return Counts(
         classes=classes,
         measures={
@@ -58,20 +64,20 @@ def count_hits(model: StoredModel, left_out: list[str], summation: Summation) ->
         },
         confusion=confusion,
         test_only=_never_trained(left_out, fleet),
-        unscored=sum(reply.unscored for reply in replies.values()),
+        unscored=sum(reply.unscored for reply in replies),
         held_out=fleet.held_out,
         grouping=fleet.grouping,
         dropped_copies=fleet.dropped_copies,
     )
 
 
-def _speaks_for_itself(node: int, reply: Scored, fleet: Fleet) -> bool:
+def _speaks_for_itself(node: Declaration, reply: Scored, fleet: Fleet) -> bool:
     """A node has scores only for the devices that it hosts."""
-    hosted = {name for name, device in fleet.devices.items() if device.node == node}
-    if not (
-        sound := hosted.issuperset(set(reply.owners) - ({COMMON} if fleet.common_test else set()))
-    ):
-        fleet.requests.drop(fleet.requests.roster.name_of(node), "it sent another device's scores")
+    owners = {device.name for device in node.devices}
+    if not fleet.hosting.device_per_node:
+        owners.add(COMMON)
+    if not (sound := owners.issuperset(reply.owners)):
+        fleet.requests.drop(node.name, "it sent another device's scores")
     return sound
 
 

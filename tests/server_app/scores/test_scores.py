@@ -124,3 +124,18 @@ def test_impossible_scores_and_those_in_anothers_name_do_not_count(tmp_path, lie
     summary = RealFleet(tmp_path, {name: {} for name in "abc"}, meddle).run(**OPTIONS)
     assert [device["test_samples"] for device in summary["devices"]] == [24, 24, 0]
     assert summary["test_samples"] == 48
+
+
+def test_the_common_split_stands_in_only_for_devices_without_test_rows(tmp_path, table):
+    table["device"] = np.array(["a", "b", "c"])[table.index // 100]
+    table.loc[(table["device"] == "c") & (table["split"] == "test"), "device"] = None
+    summary = simulate(tmp_path, table).summary
+    tests = [(device["test"], device["test_samples"]) for device in summary["devices"]]
+    assert tests == [("own", 20), ("own", 20), ("common", 60)]
+    assert "(on the common test split, for 1 of them)" in describe(summary)
+
+
+def test_a_device_with_nothing_readable_to_train_on_costs_no_scores(tmp_path, table):
+    table["device"] = np.array(["a", "b", "c"])[table.index // 125]
+    table.loc[(table["device"] == "c") & (table["split"] != "test"), list(MODALITIES)] = "lost.npy"
+    assert simulate(tmp_path, table).summary["test_samples"] == 60
