@@ -164,7 +164,7 @@ def write_watch_manifests(
 ) -> dict[str, Path]:
     """Deal out the demo's smartwatch windows. `spin` is the gyroscope's magnitude alone."""
     table = read_samples(load_settings())
-    assert table.devices
+    assert table.devices and table.groups
     manifests = {}
     for number, (name, sensors) in enumerate(sensors_of.items()):
         (folder / name).mkdir(parents=True)
@@ -177,7 +177,9 @@ def write_watch_manifests(
                 files = {sensor: f"{sensor}-{row}.npy" for sensor in sensors}
                 for sensor, file in files.items():
                     np.save(folder / name / file, signals[sensor])
-                rows.append({"label": table.labels[row], "split": table.splits[row], **files})
+                split = "train" if device else "test"  # the fleet chooses who validates
+                facts = {"label": table.labels[row], "split": split, "group": table.groups[row]}
+                rows.append(facts | files)
         manifests[name] = folder / name / "samples.csv"
         pd.DataFrame(rows).to_csv(manifests[name], index=False)
     return manifests

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median_low
 
@@ -40,6 +40,9 @@ def inspect_data(settings: Settings, *, decode: bool, models_dir: Path | None = 
     console.print(_classes(table))
     if len(present) > 1:
         console.print(_modality_sets(present))
+    console.print()
+    for line in _held_out(table, present):
+        console.print(line)
     for split in SPLITS:
         held = {label for label, s in zip(table.labels, table.splits, strict=True) if s == split}
         if lacking := sorted(set(table.labels) - held):
@@ -77,6 +80,23 @@ def _fleet(table: SampleTable) -> str:
     return (
         f"{len(sizes)} devices hold {sizes[0]} to {sizes[-1]} samples (median {median_low(sizes)})."
     )
+
+
+def _held_out(table: SampleTable, present: dict[str, np.ndarray]) -> Iterator[str]:
+    """What validation and test have to themselves, and which modalities they lack."""
+    for split in (split for split in SPLITS if split in table.held_out):
+        kind, rows = table.held_out[split], np.flatnonzero(np.array(table.splits) == split)
+        origin = "held out by fedweave" if split in table.carved else "as given"
+        line = f"{split}: {origin}"
+        if names := {"groups": table.groups, "devices": table.devices}.get(kind):
+            line += f", whole {kind}: {', '.join(sorted({names[row] for row in rows})):.300}"
+        elif kind != "given":
+            line += ", whole recordings" if kind == "recordings" else ", rows or ends of recordings"
+        if lacking := [name for name, has in present.items() if has.any() and not has[rows].any()]:
+            line += f". It has no {', '.join(lacking)}"
+        yield f"{line}."
+    if table.dropped_copies:
+        yield f"Held-out rows left out as copies of another split's: {table.dropped_copies}."
 
 
 def _modalities(

@@ -123,3 +123,49 @@ def test_a_real_device_with_two_recordings_a_class_does_not_validate_on_half(rea
     wrist = {"kind": "signal", "window": 20, "stride": 10}
     table = read("label,wrist,split\n" + rows, {"wrist": wrist}, own_device=True)
     assert (table.splits.count("train"), table.splits.count("val")) == (4 * 32, 4 * 6)
+
+
+def sides_of_rows(table):
+    return dict(zip(table.source_rows, table.splits, strict=True))
+
+
+@pytest.mark.parametrize("extra", ["", "device", "group", "device,group"])
+def test_the_modalities_chosen_move_no_row(read, tmp_path, extra):
+    rows = []
+    for n in range(200):
+        (tmp_path / f"{n}.jpg").write_text(f"picture {n % 190}")
+        names = {"": "", "device": f"d{n // 50}", "group": f"g{n // 25}"}
+        cells = ["ab"[n % 2], f"{n}.jpg" * (n % 7 > 0), f"note {n}" * (n % 7 != 1)]
+        rows.append(",".join(cells + [names[name] for name in extra.split(",")]) + "\n")
+    text = f"label,photo,note,{extra}\n" + "".join(rows)
+    both = sides_of_rows(read(text, NOTE | {"photo": "image"}))
+    for modalities in (NOTE, {"photo": "image"}):
+        alone = sides_of_rows(read(text, modalities))
+        assert len(alone) > 160 and alone.items() <= both.items()
+
+
+def test_growing_recordings_and_another_folder_move_no_row(read, tmp_path):
+    def sides(folder, steps):
+        paths = [tmp_path / folder / f"day {n // 2}" / f"{'ab'[n % 2]}.npy" for n in range(40)]
+        for n, path in enumerate(paths):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            np.save(path, np.arange(steps(n)) + 1000 * n)
+        text = "label,wrist\n" + "".join(f"{path.stem},{path}\n" for path in paths)
+        return sides_of_rows(read(text, {"wrist": {"kind": "signal", "window": 20}}))
+
+    before = sides("here", lambda n: 100)
+    assert set(before.values()) == SIDES and sides("there/deeper", lambda n: 100 + 9 * n) == before
+
+
+def test_row_numbers_neither_move_rows_nor_part_copies(read):
+    def sides(numbers):
+        rows = "".join(f"r{row},{'ab'[n % 2]},note {n}\n" for row, n in enumerate(numbers))
+        return sides_by(numbers, read("id,label,note\n" + rows, NOTE).splits)
+
+    assert sides([*range(60), *range(60)]) == sides(range(59, -1, -1))
+
+
+def test_a_placeholder_picture_ties_no_rows_together(read, tmp_path):
+    (tmp_path / "none.jpg").write_text("no picture")
+    text = "label,note,photo\n" + notes(range(100), lambda n: ",none.jpg")
+    assert 12 <= read(text, NOTE | {"photo": "image"}).splits.count("test") <= 28
