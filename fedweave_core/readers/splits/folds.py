@@ -1,7 +1,7 @@
 """Cross-validation: every unit tests in exactly one fold."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fedweave_core.errors import SettingsError
 from fedweave_core.readers.splits.by_hash import stable_hash
@@ -10,17 +10,25 @@ from fedweave_core.readers.splits.facts import Facts
 OTHERS = "others"
 
 
-def assign_folds(units: Sequence[str], labels: Sequence[str], folds: int) -> dict[str, int]:
-    """Each unit's fold: the one with the fewest rows of its class, largest unit first."""
+def assign_folds(
+    units: Sequence[str], labels: Sequence[str], folds: int, device_of: Mapping[str, str] = {}
+) -> dict[str, int]:
+    """Each unit's fold: the one with the fewest rows of its class, largest unit first.
+
+    A device's units go to different folds while they can, so that it trains in those it tests in.
+    """
     sizes, classes = Counter(units), dict(zip(units, labels, strict=True))
     for unit, label in zip(units, labels, strict=True):
         if classes[unit] != label:
             classes[unit] = ""  # units of several classes are balanced among themselves
     totals, fold_of = [0] * folds, {}
     by_class: dict[str, list[int]] = defaultdict(lambda: [0] * folds)
+    reached: dict[str, list[bool]] = defaultdict(lambda: [False] * folds)
     for unit in sorted(sizes, key=lambda unit: (-sizes[unit], stable_hash(f"fold/{unit}"))):
         own = by_class[classes[unit]]
-        *_, fold = min(zip(own, totals, range(folds), strict=True))
+        taken = reached[device_of.get(unit, "")]
+        *_, fold = min(zip(taken, own, totals, range(folds), strict=True))
+        taken[fold] = True
         own[fold] += sizes[unit]
         totals[fold] += sizes[unit]
         fold_of[unit] = fold
@@ -42,7 +50,8 @@ def with_fold(
             + (f"Set `folds` to {count} or fewer." if count > 1 else "Leave `folds` out.")
         )
     rows = {s.row: (whole, s.label) for whole, s in zip(wholes, samples, strict=True)}.values()
-    fold_of = assign_folds([whole for whole, _ in rows], [label for _, label in rows], folds)
+    device_of = dict(sorted(set(zip(wholes, devices, strict=True)))) if devices else {}
+    fold_of = assign_folds([w for w, _ in rows], [label for _, label in rows], folds, device_of)
     return [
         sample._replace(given="test" if fold_of[whole] == fold else "train")
         for whole, sample in zip(wholes, samples, strict=True)

@@ -50,10 +50,11 @@ def split_fleet(
 
 
 def _sites(samples: Sequence[Facts], devices: Sequence[str] | None) -> list[str]:
-    """Devices that share a group count as one, so that the group stays on one side."""
+    """Devices that share a training group count as one, so that the group stays on one side."""
     if not devices:
         return [""] * len(samples)
-    pairs = sorted({(device, s.group) for device, s in zip(devices, samples, strict=True)})
+    groups = (sample.group if sample.given == "train" else "" for sample in samples)
+    pairs = sorted(set(zip(devices, groups, strict=True)))
     roots = connect([[f"1{device}" for device, _ in pairs], [g and f"2{g}" for _, g in pairs]])
     site_of = {device: root[1:] for (device, _), root in zip(pairs, roots, strict=True)}
     return [site_of[device] for device in devices]

@@ -22,6 +22,16 @@ def test_inspect_counts_and_names_what_is_unreadable(experiment):
     assert "gone.npy: no such file" in result.stdout and "[red]cat" in result.stdout
 
 
+def test_inspect_says_what_is_held_out(tmp_path):
+    rows = [f"{'ab'[n % 2]},{n} 0.5," + f"{n} 1" * (n < 12) for n in range(16)]
+    rows = [f"{row},p{n // 4},{'train' if n < 12 else 'test'}\n" for n, row in enumerate(rows)]
+    (tmp_path / "s.csv").write_text("label,v,w,group,split\n" + "".join(rows))
+    (tmp_path / "e.yaml").write_text("data: s.csv\nmodalities: {v: vector, w: vector}\n")
+    output = CliRunner().invoke(app, ["inspect", str(tmp_path / "e.yaml"), "--quick"]).stdout
+    assert "test: as given, whole groups: p3. It has no w." in output
+    assert re.search(r"val: held out by fedweave, whole groups: p[012]\.", output)
+
+
 def test_inspect_fails_where_a_run_would(experiment):
     arguments = ["inspect", experiment, "--quick", "--set", "modalities.photo=image"]
     result = CliRunner().invoke(app, arguments)

@@ -120,6 +120,12 @@ def test_a_group_on_two_devices_stays_on_one_side():
         assert groups_on(rows, "test").isdisjoint(groups_on(rows, "train"))
 
 
+def test_a_given_test_group_on_every_device_does_not_make_them_one():
+    fleet = {f"d{n}": [person(f"{n}{k}", "ab") for k in "xy"] for n in range(4)}
+    rows = split({name: [*own, person("t", "ab", given="test")] for name, own in fleet.items()})
+    assert len(devices_on(rows, "val")) == len(groups_on(rows, "val")) == 2
+
+
 @pytest.mark.parametrize(
     ("count", "owned", "whole"), [(6, False, 2), (20, False, 3), (5, False, 0), (8, True, 0)]
 )

@@ -21,6 +21,11 @@ def test_the_largest_unit_goes_first_to_the_lightest_fold():
     assert assign_folds(units, ["a"] * 22, 2) == {"p": 0, "q": 1, "r": 1, "s": 0, "t": 1}
 
 
+def test_a_device_s_groups_go_to_different_folds():
+    units, devices = list("ppppqqr"), {"p": "A", "q": "B", "r": "B"}
+    assert assign_folds(units, ["a"] * 7, 2, devices) == {"p": 0, "q": 1, "r": 0}
+
+
 @pytest.mark.parametrize(
     ("headings", "cells", "whole"),
     [
