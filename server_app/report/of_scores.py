@@ -25,8 +25,8 @@ def _own_data(summary: Summary) -> Section | None:
     section = weakest("Alone, shared and personal", ("device", "test samples", *MODELS), rows)
     if section:
         common = summary["own_data"]["test"] == "common"
-        where = "the common test split, which stood in for" if common else "each device's"
-        section["note"] += f" Accuracy on {where} {'their ' * common}own test samples."
+        where = "the common test split, which stood in" if common else "each one's own test samples"
+        section["note"] += f" Accuracy on {where}."
         section["digits"] = digits_for_samples(min(d["test_samples"] for d in devices))
     return section
 
@@ -84,7 +84,7 @@ def _folds(summary: Summary) -> Section | None:
         return None
     return {
         "title": "Folds",
-        "note": "Each has its own report, in the folder `folds`.",
+        "note": "Each has its own report, in the folder folds/NUMBER.",
         "headings": ("fold", "test samples", "accuracy", "macro-F1"),
         "rows": [(n, f["test_samples"], f["accuracy"], f["macro_f1"]) for n, f in enumerate(folds)],
     }

@@ -25,13 +25,12 @@ main { display: grid; gap: 14px; grid-template-columns: repeat(2, minmax(0, 1fr)
 section, .tile { background: #fff; border: 1px solid #dde2ea; border-radius: 8px;
   padding: 12px 16px; overflow-x: auto; }
 .wide { grid-column: 1 / -1; }
-@media (max-width: 760px) { section { grid-column: 1 / -1; } }
 .answers { display: flex; flex-wrap: wrap; gap: 14px; margin: 12px 0; }
 .answers section { flex: 1 1 280px; border-top: 3px solid #0072b2; }
 .answers p { margin: 6px 0 0; }
 .caveat { border-left: 3px solid #d55e00; padding-left: 8px; margin: 6px 0; }
 .tiles { display: flex; flex-wrap: wrap; gap: 14px; margin: 14px 0; }
-.tile { flex: 1 1 130px; color: #566173; }
+.tile { flex: 1 1 110px; color: #566173; white-space: pre-line; }
 .tile b { display: block; font-size: 24px; color: #1c2430; }
 .note, .legend { color: #566173; font-size: 12.5px; margin: 4px 0 8px; }
 .legend span { margin-right: 12px; display: inline-block; }
@@ -52,6 +51,12 @@ svg { display: block; width: 100%; font-size: 11px; fill: #566173; }
 .map .paper { fill: #f7f9fb; }
 .on-dark, .on-light { text-anchor: middle; fill: #1c2430; }
 .on-dark { fill: #fff; }
+@media (max-width: 760px) { section { grid-column: 1 / -1; } }
+@media (max-width: 480px) {
+  body, section, .tile { padding: 10px; }
+  th, td { padding: 3px 4px; font-size: 12px; }
+  .bar { min-width: 0; }
+}
 </style>
 {% macro bar(value, text) -%}
 <td class="bar" style="--share:{{ (100 * (value or 0)) | round(1) }}%">{{ text }}</td>

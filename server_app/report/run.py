@@ -111,7 +111,7 @@ def _score_tiles(summary: Summary) -> list[tuple[str, str]]:
     }
     for key in ("macro_f1", "accuracy"):
         if interval := summary.get("intervals", {}).get(key):
-            scores[key] += f" ({span(interval)})"
+            scores[key] += f"\n({span(interval)})"
     return [
         (name, share(summary[key], _digits(summary)))
         for key, name in scores.items()
