@@ -42,7 +42,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Scores by sample, as a run's are. `docs/runs.md` lists the keys."""
     samples = _read(model, source, split)
-    parts = None if by is None else np.array(unify(samples.sheet.require(by)))
+    parts = None if by is None else np.array(unify(samples.sheet.require(by)), object)
     predictions, usable = _predict(model, samples.features, len(samples.labels))
     if not usable.any():
         raise DataError(

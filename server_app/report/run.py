@@ -13,7 +13,7 @@ from server_app.report.of_rounds import cost_tiles, round_sections
 from server_app.report.of_scores import score_sections
 from server_app.report.page import write_page
 from server_app.report.section import Metrics, Summary
-from server_app.scores.answers import answers
+from server_app.scores.answers import answers, devices_differ
 from server_app.scores.caveats import caveats
 from server_app.scores.printed import origin
 
@@ -103,15 +103,12 @@ def _digits(summary: Summary) -> int:
 
 
 def _score_tiles(summary: Summary) -> list[tuple[str, str]]:
-    scores = {
-        "macro_f1": "macro-F1",
-        "accuracy": "accuracy",
-        "mean_macro_f1": "mean device F1",
-        "worst_macro_f1": "worst device F1",
-    }
-    for key in ("macro_f1", "accuracy"):
+    scores = {"macro_f1": "macro-F1", "accuracy": "accuracy"}
+    for key in scores:
         if interval := summary.get("intervals", {}).get(key):
             scores[key] += f"\n({span(interval)})"
+    if summary and devices_differ(summary):
+        scores |= {"mean_macro_f1": "mean device F1", "worst_macro_f1": "worst device F1"}
     return [
         (name, share(summary[key], _digits(summary)))
         for key, name in scores.items()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedweave_core.intervals import Interval, mean_gain_interval
-from fedweave_core.score_text import counted, digits_for_samples, points, share, share_within
+from fedweave_core.score_text import counted, digits_for, points, share, share_within
 from server_app.nodes.hosting import hosting_in
 
 Summary = Mapping[str, Any]
@@ -52,6 +52,12 @@ def compared_devices(summary: Summary) -> list[Mapping[str, Any]]:
     return [device for device in devices if all(device[model] for model in MODELS)]
 
 
+def devices_differ(summary: Summary) -> bool:
+    """Devices with the same modalities all get the same score on a common test split."""
+    scored = [device for device in summary["devices"] if device["macro_f1"] is not None]
+    return len({(d.get("test") == "common" or d["name"], *d["modalities"]) for d in scored}) > 1
+
+
 def _federating(summary: Summary) -> list[str]:
     if len(summary["devices"]) == 1:
         return ["There is only one device, so nothing was federated."]
@@ -62,8 +68,7 @@ def _federating(summary: Summary) -> list[str]:
     common = own_data["test"] == "common"
     alone, shared, personal = (fmean(d[m]["accuracy"] for d in devices) for m in MODELS)
     of_shared, of_personal = (_against_alone(m, devices, summary) for m in MODELS[1:])
-    samples = [device["test_samples"] for device in devices]
-    digits = digits_for_samples(max(samples) if common else sum(samples))
+    digits = digits_for(of_personal)
     verdict = _VERDICTS.get((_sign(of_shared), _sign(of_personal)))
     if _is_negligible(of_personal) and _sign(of_shared) <= 0:
         verdict = "Hardly: personal models are within a point of training alone."
@@ -83,8 +88,8 @@ def _federating(summary: Summary) -> list[str]:
         )
     if common:
         paragraphs.append(
-            "The devices have no test samples of their own, so the common test split stood in. "
-            "That favours the shared model, since it is not what each device meets."
+            "No device that trains has test samples of its own, so the common test split stood "
+            "in. That favours the shared model, since it is not what each device meets."
         )
     return paragraphs
 
@@ -109,9 +114,9 @@ def _sensor(name: str, worth: Mapping[str, Any] | None, summary: Summary) -> str
     if not worth:
         beside = " beside another sensor" * (name in summary["by_modalities"])
         return f"not measured, as no test sample has it{beside}."
-    interval, digits = worth["interval"], digits_for_samples(worth["test_samples"])
+    interval, digits = worth["interval"], digits_for(worth["interval"])
     if _is_negligible(interval):
-        verdict, digits = "hardly, it makes under a point of difference", 3
+        verdict = "hardly, it makes under a point of difference"
     elif _sign(interval):
         verdict = "yes" if _sign(interval) > 0 else "no, it does harm"
     else:

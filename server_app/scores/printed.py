@@ -13,7 +13,7 @@ from fedweave_core.score_text import (
     share_within,
     text_table,
 )
-from server_app.scores.answers import MODELS, Summary, answers, compared_devices
+from server_app.scores.answers import MODELS, Summary, answers, compared_devices, devices_differ
 from server_app.scores.caveats import caveats
 
 _WIDTH = 100
@@ -54,7 +54,7 @@ def _scores(summary: Summary) -> Iterator[str]:
     if intervals:
         yield interval_note(intervals)
     scored = [device for device in summary["devices"] if device["macro_f1"] is not None]
-    if len(scored) > 1:
+    if devices_differ(summary):
         common = sum(device.get("test") == "common" for device in scored)
         which = "" if common == len(scored) else f", for {common:,} of them"
         yield (
