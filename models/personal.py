@@ -12,7 +12,7 @@ from fedweave_core.protocol.policy import CLIP_DEVIATIONS
 from fedweave_core.stored.personal_file import OwnDiscriminant, Personal
 
 # In usual distances from the device's samples: where the personal part begins to fade, and is gone.
-FADE_FROM, FADE_TO = 2.0, 4.0
+FADE_FROM, FADE_TO = 1.5, 3.0
 _FAR = 1e30
 
 
