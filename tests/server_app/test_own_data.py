@@ -5,6 +5,7 @@ import pandas as pd
 import fedweave
 from client_app.app import app
 from client_app.node import release
+from fedweave.deployment.runs import delivered
 from fedweave.flower.in_process import InProcessGrid
 from fedweave_core.experiment import load_settings
 from fedweave_core.protocol.messages.personalise import Personalise
@@ -67,6 +68,7 @@ def test_a_device_that_missed_the_end_makes_its_personal_model_later(tmp_path, i
     fleet = real_fleet(tmp_path, vanish)
     assert len(fleet.run(**SETTINGS)["own_data"]["devices"]) == len(PEOPLE) - 1
     assert not has_personal(fleet, "p0")
+    assert "p0" not in delivered(tmp_path / "run")  # so the supervisor comes back for it
     fleet.offline.clear()
     fleet.run(resume=True, **SETTINGS)
     assert has_personal(fleet, "p0")
