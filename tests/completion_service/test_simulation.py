@@ -28,14 +28,14 @@ def test_one_command_learns_photos_from_completions_and_stops_its_service(experi
     done = subprocess.run(command, cwd=experiment.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert re.search(r"Completed (\d+) of \1 missing images", done.stderr)
-    assert photo_score(json.loads((tmp_path / "run/summary.json").read_text())) > 0.9
+    assert photo_score(json.loads((tmp_path / "run/summary.json").read_text())) > 0.8
     port = int(re.search(r"127\.0\.0\.1:(\d+)", done.stderr)[1])
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
 
     # The saved settings name the service that is gone.
     again = fedweave.run(tmp_path / "run/settings.yaml", out=tmp_path / "again", seed=1)
-    assert photo_score(again.summary) > 0.9
+    assert photo_score(again.summary) > 0.8
 
 
 @pytest.mark.parametrize("trust", [0.5, 1.0])

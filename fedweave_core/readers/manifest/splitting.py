@@ -78,15 +78,32 @@ class Splitter:
         units = [Unit("", "", frozenset())] * len(self.labels) if all_given else self.units
         devices = self.devices and [self.devices[row] for row in self.rows]
         outcome = split_samples(self._facts(units), devices, settings, instruction)
-        copies, sides = Copies(self.contents, self.timed, self.rows, self.spans), outcome.sides
+        copies, sides = Copies(self.contents, self.timed, self.rows, self.spans), [*outcome.sides]
         found = {}
         if not settings.folds and set(self.given) != {"train"}:
             found = copies.across_given([self.given[row] for row in self.rows])
             sides = [None if index in found else side for index, side in enumerate(sides)]
-        if outcome.carved:  # a device cannot see another's rows, nor its own across groups
-            found |= copies.across_carved(sides)
+        if outcome.carved:
+            found |= self._reunite(copies.across_carved(sides), sides)
         sides = [None if index in found else side for index, side in enumerate(sides)]
-        return replace(outcome, sides=sides), self._report(found, outcome.sides, sides)
+        emptied = set(outcome.sides) - set(sides) - outcome.carved
+        return replace(outcome, sides=sides), self._report(found, emptied)
+
+    def _reunite(self, found: dict[int, int], sides: list[Split | None]) -> dict[int, int]:
+        """Let the copies that no name gave away train, unless that parts a group or a device.
+
+        Returns the others.
+        """
+        training = {row for row, side in zip(self.rows, sides, strict=True) if side == "train"}
+        others = {}
+        for index, original in found.items():
+            row = self.rows[index]
+            together = not self.devices or self.devices[row] == self.devices[original]
+            if together and original in training and not self.units[row].group:
+                sides[index] = "train"
+            else:
+                others[index] = original
+        return others
 
     def _facts(self, units: Sequence[Unit]) -> list[Facts]:
         cut = self.is_cut
@@ -95,16 +112,14 @@ class Splitter:
             for row, span in zip(self.rows, self.spans, strict=True)
         ]
 
-    def _report(
-        self, found: dict[int, int], before: Sequence[Split | None], after: Sequence[Split | None]
-    ) -> int:
+    def _report(self, found: dict[int, int], emptied: set[Split | None]) -> int:
         originals = {self.rows[index]: found[index] for index in sorted(found)}
         if not originals:
             return 0
         lines = self.sheet.lines or range(1, len(self.labels) + 1)
         pairs = [f"line {lines[row]} repeats line {lines[of]}" for row, of in originals.items()]
         named = ", ".join(pairs[:_NAMED]) + ", and so on" * (len(pairs) > _NAMED)
-        for side in (side for side in HELD_OUT if side in before and side not in after):
+        for side in (side for side in HELD_OUT if side in emptied):
             raise DataError(
                 f"{self.sheet.name}: every {side} row repeats a row or a file of another split "
                 f"({named}). Give {side} rows of its own, or delete them to have some held out."

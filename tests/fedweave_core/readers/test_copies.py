@@ -66,6 +66,16 @@ def test_only_the_windows_that_training_has_are_dropped_from_a_recording(read, t
     assert (starts, table.dropped_copies) == ([400, 500, 600, 700], 1)
 
 
+def test_a_recording_saved_twice_in_two_formats_trains_twice(read, tmp_path):
+    for n in range(40):
+        np.save(tmp_path / f"{n}.npy", steps := np.cos(np.arange(30.0)).round(2)[:, None] + n)
+        np.savetxt(tmp_path / f"{n}.csv", steps)
+    rows = "".join(f"{'ab'[n % 2]},{n}.{kind}\n" for kind in ("npy", "csv") for n in range(40))
+    table = read("label,wrist\n" + rows, {"wrist": "signal"}, own_device=True)
+    sides = {(row % 40, split) for row, split in zip(table.source_rows, table.splits, strict=True)}
+    assert len(sides) == 40 and table.splits.count("train") > 70
+
+
 def test_a_copy_on_another_device_never_tests_what_trained(read, tmp_path):
     for n in range(80):
         (tmp_path / f"{n}.jpg").write_text(f"picture {n % 40}")

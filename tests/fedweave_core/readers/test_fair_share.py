@@ -102,6 +102,13 @@ def test_any_fleet_keeps_its_groups_whole_and_most_of_its_rows_in_training(seed)
     assert on(rows, "train", lambda d, s: (d, s.label)) == {(d, s.label) for d, s, _ in rows}
 
 
+def test_phones_with_a_rare_sensor_stay_to_train_it():
+    fleet = {f"d{n}": [person(f"{n}", "ab", BOTH if n < 3 else THIGH)] for n in range(12)}
+    rows = split(fleet)
+    assert len(devices_on(rows, "train") & {"d0", "d1", "d2"}) == 2
+    assert BOTH in on(rows, "test", lambda _, sample: sample.columns)
+
+
 def test_more_phones_move_few_of_the_earlier_ones():
     def tested(count):
         return devices_on(split({f"d{n}": [person(f"{n}", "ab")] for n in range(count)}), "test")
