@@ -30,9 +30,17 @@ def _learning(summary: Summary, metrics: Metrics) -> list[Section]:
         "accuracy": curve(metrics, "val_accuracy"),
     }
     return [
-        _lines("Validation", scores, from_zero=False, mark=summary.get("best_round")),
+        _lines("Validation", scores, from_zero=False, mark=summary.get("best_round"))
+        | {"note": _validation_note(summary)},
         _lines("Training loss", {"mean over the round's devices": curve(metrics, "loss")}),
     ]
+
+
+def _validation_note(summary: Summary) -> str:
+    if (held_out := summary.get("held_out", {}).get("val", "given")) == "given":
+        return ""
+    flatters = held_out not in ("groups", "devices")
+    return f"On held-out {held_out}." + " New people may score much less." * flatters
 
 
 def _costs(metrics: Metrics) -> list[Section]:

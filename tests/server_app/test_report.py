@@ -56,6 +56,12 @@ def test_the_report_holds_the_runs_numbers(tmp_path):
     assert "pi pi 4 4" in text  # dropped four times, last in round 4
 
 
+@pytest.mark.parametrize(("held_out", "flatters"), [("recordings", True), ("groups", False)])
+def test_validation_on_the_same_people_is_marked(tmp_path, held_out, flatters):
+    text = words(write_report(write_run(tmp_path, held_out={"val": held_out})))
+    assert f"On held-out {held_out}." in text and ("New people may score" in text) == flatters
+
+
 def test_names_stay_text_and_nothing_is_fetched(tmp_path):
     page = write_report(write_run(tmp_path, ("<script>", "b"), name=MARKUP)).read_text("utf-8")
     assert "&lt;script&gt;" in page
