@@ -1,7 +1,7 @@
 """The whole model, from extracted features to logits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -69,17 +69,27 @@ class Classifier:
         features = self.tensor(self.start.scale(raw, present))
         return Encoded(features, self.start.opinions(raw, present), present)
 
-    @torch.no_grad()
     def logits(
         self, models: Mapping[str, np.ndarray], samples: Encoded, keep: np.ndarray | None = None
     ) -> np.ndarray:
-        """Score each sample with the model nearest to its modalities, or to those in `keep`."""
-        present = samples.present if keep is None else samples.present & keep
-        mask, features = self.tensor(present), samples.features
-        logits = self.tensor(self.start.logits(samples.opinions, present))
+        """From all of each sample's modalities, or from those in `keep`."""
+        samples = samples if keep is None else replace(samples, present=samples.present & keep)
+        return self.start_logits(samples) + self.network_logits(models, samples)
+
+    def start_logits(self, samples: Encoded) -> np.ndarray:
+        return self.start.logits(samples.opinions, samples.present)
+
+    @torch.no_grad()
+    def network_logits(self, models: Mapping[str, np.ndarray], samples: Encoded) -> np.ndarray:
+        """Score each sample with the model nearest to its modalities."""
+        present, features = samples.present, samples.features
+        mask, logits = (
+            self.tensor(present),
+            features.new_zeros(len(present), len(self.spec.classes)),
+        )
         for name, rows in self._route(list(models), present).items():
             weights = unflatten(self.network, self.tensor(models[name]))
-            logits[rows] += functional_call(self.network, weights, (features[rows], mask[rows]))[0]
+            logits[rows] = functional_call(self.network, weights, (features[rows], mask[rows]))[0]
         return logits.cpu().numpy()
 
     def _route(self, models: list[str], present: np.ndarray) -> Mapping[str, slice | Tensor]:

@@ -20,7 +20,9 @@ PRIOR_POWER = 0.5  # between accuracy (1) and balanced accuracy (0)
 PRIOR_POWERS = (0.5, 0.25, 0.75, 0.0, 1.0)
 NEGLIGIBLE = 0.01  # of one sample's Brier score
 MAX_EXCESS = 4.0  # of a class mean's own logit, before a candidate gets its temperature
-JOINT_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
+JOINT_SHARES = (1.0, 0.75, 0.5, 0.25)
+DOUBTED = (0.3, 0.0)  # the weight of a modality's logits, where it is the weak one
+TRUSTS = (1.0, 0.1, 0.0)  # of completed samples, relative to `completion.trust`
 
 # Tries contests under a class prior. A verdict is None where there are no validation samples.
 Judge = Callable[[Sequence[Contest], np.ndarray], list[Verdict | None]]
@@ -32,15 +34,21 @@ class _Rivals:
 
     modalities: tuple[str, ...]
     columns: np.ndarray
-    candidates: Sequence[LinearClassifier]
+    classifiers: Sequence[LinearClassifier]
     unvalidated: LinearClassifier  # wins if there are no validation samples
+    mixed: np.ndarray | None = None  # candidates by classifiers; by default each stands alone
+
+    @property
+    def mixes(self) -> np.ndarray:
+        return np.eye(len(self.classifiers)) if self.mixed is None else self.mixed
 
     def contest(self, *, by_macro_f1: bool = False) -> Contest:
         return Contest(
             modalities=list(self.modalities),
             columns=self.columns,
-            weights=np.stack([linear.weights for linear in self.candidates], axis=1),
-            biases=np.stack([linear.bias for linear in self.candidates]),
+            weights=np.stack([linear.weights for linear in self.classifiers], axis=1),
+            biases=np.stack([linear.bias for linear in self.classifiers]),
+            mixes=self.mixes.astype(np.float32),
             by_macro_f1=by_macro_f1,
         )
 
@@ -77,14 +85,27 @@ def choose_solution(
     for name in whole:
         singles[name] = _side_by_side([winners[name, b] for b in blocks(spec.columns[name])])
 
-    mixtures = []
-    for members in sets:
-        added = _side_by_side([singles[name] for name in members])
-        joint = winners.get(members)
-        mixes = [joint * s + added * (1 - s) for s in JOINT_SHARES] if joint else [added]
-        mixtures.append(_Rivals(members, spec.columns_of(members), mixes, mixes[0]))
+    mixtures = [_mixtures(members, singles, winners.get(members), spec) for members in sets]
     chosen = _with_best_prior(mixtures, _calibrated(mixtures, judge, prior), judge, log_shares)
     return Solution(centre, prior, singles, {**dict(zip(sets, chosen, strict=True)), **settled})
+
+
+def repeating(judge: Judge) -> tuple[Judge, Judge]:
+    """`judge`, and one that gives its verdicts again, for a solution from further samples."""
+    trials: list[dict[object, Verdict | None]] = []
+
+    def key(contest: Contest) -> object:
+        return tuple(contest.modalities), int(contest.columns[0]), contest.mixes.shape
+
+    def first(contests: Sequence[Contest], prior: np.ndarray) -> list[Verdict | None]:
+        verdicts = judge(contests, prior)
+        trials.append(dict(zip(map(key, contests), verdicts, strict=True)))
+        return verdicts
+
+    def again(contests: Sequence[Contest], prior: np.ndarray) -> list[Verdict | None]:
+        return list(map(trials.pop(0).get, map(key, contests)))
+
+    return first, again
 
 
 def _log_class_shares(parts: Parts, classes: int) -> np.ndarray:
@@ -111,15 +132,51 @@ def _solved(
     centre: np.ndarray,
     spec: ModelSpec,
 ) -> _Rivals | None:
-    moments = pooled(parts, columns, len(spec.classes))
-    if moments is None or not (pairs := list(solve(moments, centre[columns]))):
-        return None
-    ridges, discriminants = zip(*pairs, strict=True)
-    # With nothing to validate on, regularise by the features per sample.
-    crowding = max(len(columns) / moments.counts.sum(), 0.1)
-    guess = int(np.abs(np.log(np.array(PENALTIES[-len(pairs) :]) / crowding)).argmin())
-    tempered = [_moderated(linear, moments) for linear in discriminants]
-    return _Rivals(members, columns, [*ridges, *tempered], discriminants[guess] * 0.25)
+    """Ridge classifiers and discriminants, at each penalty and each trust in completed samples."""
+    real, completed = (
+        pooled(
+            [(p, m) for p, m in parts if (p.rows == "completed") == kind],
+            columns,
+            len(spec.classes),
+        )
+        for kind in (False, True)
+    )
+    options = (
+        [real + completed * trust for trust in TRUSTS]
+        if real and completed
+        else [real or completed]
+    )
+    classifiers, unvalidated = [], None
+    for moments in options:
+        if moments is None or not (pairs := list(solve(moments, centre[columns]))):
+            continue
+        ridges, discriminants = zip(*pairs, strict=True)
+        classifiers += [*ridges, *(_moderated(linear, moments) for linear in discriminants)]
+        # With nothing to validate on, trust least, and regularise by the features per sample.
+        crowding = max(len(columns) / moments.counts.sum(), 0.1)
+        guess = int(np.abs(np.log(np.array(PENALTIES[-len(pairs) :]) / crowding)).argmin())
+        unvalidated = discriminants[guess] * 0.25
+    return _Rivals(members, columns, classifiers, unvalidated) if unvalidated else None
+
+
+def _mixtures(
+    members: tuple[str, ...],
+    singles: Mapping[str, LinearClassifier],
+    joint: LinearClassifier | None,
+    spec: ModelSpec,
+) -> _Rivals:
+    """Ways to fuse. Doing without a modality is one, so that a further one need not hurt."""
+    count = len(members)
+    classifiers = [_side_by_side([singles[m] * (m == own) for m in members]) for own in members]
+    each, even = np.eye(count), np.ones((1, count))
+    doubts = [even - (1 - weight) * each for weight in DOUBTED if count > 1]
+    mixes = np.unique(np.vstack([even, each, *doubts]), axis=0)
+    unvalidated = joint or reduce(add, classifiers)
+    if joint:
+        classifiers.append(joint)
+        shares = np.array(JOINT_SHARES)[:, None]
+        mixes = np.block([[mixes, np.zeros((len(mixes), 1))], [(1 - shares) * even, shares]])
+    return _Rivals(members, spec.columns_of(members), classifiers, unvalidated, mixes)
 
 
 def _moderated(linear: LinearClassifier, moments: Moments) -> LinearClassifier:
@@ -154,7 +211,7 @@ def _calibrated(
         # When validation makes no mistake, sharper always scores better, but proves nothing.
         mildest = (verdict.errors <= errors[:, None] + NEGLIGIBLE / verdict.samples).argmax(1)
         factors = shares / shares.sum() * TEMPERATURES[mildest]
-        winners.append(reduce(add, map(mul, own.candidates, factors)))
+        winners.append(reduce(add, map(mul, own.classifiers, factors @ own.mixes)))
     return winners
 
 
@@ -174,6 +231,6 @@ def _with_best_prior(
     verdicts = judge([own.contest(by_macro_f1=True) for own in weighted], np.zeros_like(log_shares))
     # The sums' rounding must not break a tie.
     return [
-        own.candidates[int(verdict.errors.round(6).argmin())] if verdict else own.unvalidated
+        own.classifiers[int(verdict.errors.round(6).argmin())] if verdict else own.unvalidated
         for own, verdict in zip(weighted, verdicts, strict=True)
     ]

@@ -1,6 +1,6 @@
 """The state of a run between rounds, on disk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from fedweave_core.progress import log
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.moments import Plan, mean_and_scale
 from fedweave_core.protocol.packet import Packet, prefixed
+from fedweave_core.protocol.start import ADDED, Start
 from fedweave_core.stored.model_file import (
     DamagedFileError,
     StoredModel,
@@ -36,6 +37,7 @@ class Notes(BaseModel):
     start_val_macro_f1: float | None = None
     left_out: list[str] = []  # classes
     sums_in_start: int = 1  # how many of the stored totals the start was solved from
+    network_alone: bool = False  # or else it learns what the start leaves over
     idle_validations: int = 0  # since the last gain
     traffic: dict[str, tuple[int, int, int]] = {}
     msa_weights: dict[str, dict[str, float]] = {}  # what each model took from each modality set
@@ -51,6 +53,7 @@ class Progress:
     best: Candidate | None
     record: dict[str, Any]  # this round's metrics; its validation arrives with the next round
     notes: Notes
+    average: dict[str, np.ndarray] = field(default_factory=dict)  # of a lone network's last rounds
 
 
 class Checkpoints:
@@ -72,9 +75,11 @@ class Checkpoints:
             "model": model.header,
         }
         arrays = prefixed("model", model.arrays) | prefixed("strategy", progress.strategy)
+        arrays |= prefixed("average", progress.average)
         if progress.best:
             best = progress.best.model.to_packet()
             header["best"] = [progress.best.round, best.header, {"": progress.best.score}]
+            header["blend"] = progress.best.blend
             arrays |= prefixed("best", best.arrays)
         path = self._write(f"round-{progress.round:07}", Packet(header, arrays))
         # A newer file than this one is damaged, or the run would have resumed from it.
@@ -122,12 +127,12 @@ class Checkpoints:
             return None
         plans = [Plan.model_validate(plan) for plan in stored.header["plans"]]
         sums = [(plan, stored.arrays[str(index)]) for index, plan in enumerate(plans)]
+        if not sums:
+            return None
         spec, scaling = (
             ModelSpec.model_validate(stored.header["blueprint"]),
             stored.under("scaling"),
         )
-        if not sums:
-            return None
         return Statistics(
             spec,
             Scaling(**scaling) if scaling else _scaling_from_totals(sums, spec),
@@ -135,6 +140,17 @@ class Checkpoints:
             sums,
             set(stored.header["summed"]),
         )
+
+    def save_trial_start(self, start: Start) -> None:
+        """Keep the start that has not seen the validation samples. Rounds are judged with it."""
+        self._write("trial-start", Packet({}, dict(start)))
+
+    def load_trial_start(self) -> Start | None:
+        path = self.folder / "trial-start.safetensors"
+        try:
+            return Start.model_validate(read_stored(path).arrays) if path.exists() else None
+        except DamagedFileError as error:
+            raise RunError(f"{error}. Restore it from a backup, or start a new run.") from error
 
     def _write(self, stem: str, content: Packet) -> Path:
         self.folder.mkdir(exist_ok=True)
@@ -148,7 +164,7 @@ class Checkpoints:
 def _scaling_from_totals(sums: list[tuple[Plan, np.ndarray]], spec: ModelSpec) -> Scaling:
     """For a file that holds no scaling, as those of release 0.1.0 do not."""
     counts, totals, squares = np.zeros((3, spec.features))
-    for part, moments in (entry for plan, vector in sums for entry in plan.split(vector)):
+    for part, moments in (entry for plan, vector in sums for entry in plan.read(vector)):
         if part.order != "means":
             counts[part.indices] += moments.counts.sum()
             totals[part.indices] += moments.sums.sum(0)
@@ -168,7 +184,10 @@ def _decode(stored: Packet) -> Progress:
         # Scores by device are not kept: the best model is validated again beside each challenger.
         scores = Score(*validation[""]) if "" in validation else UNSCORED
         best = Candidate(
-            number, StoredModel.from_packet(Packet(model, stored.under("best"))), scores
+            number,
+            StoredModel.from_packet(Packet(model, stored.under("best"))),
+            scores,
+            tuple(header.get("blend", ADDED)),
         )
     return Progress(
         round=header["round"],
@@ -177,4 +196,5 @@ def _decode(stored: Packet) -> Progress:
         best=best,
         record=header["record"],
         notes=Notes.model_validate(header["notes"]),
+        average=stored.under("average"),
     )

@@ -8,15 +8,17 @@ from functools import partial
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message
 
 from fedweave_core.errors import RunError
-from fedweave_core.metrics import Score
 from fedweave_core.modality_sets import SHARED
 from fedweave_core.progress import log, progress
 from fedweave_core.protocol.policy import UPDATE_LIMIT
+from fedweave_core.protocol.start import ADDED
 from fedweave_core.seeds import generator
+from fedweave_core.stored.model_file import StoredModel
+from models.blending import blended, running_average
 from models.network import initial_network
 from server_app.nodes.device_grid import DeviceGrid
 from server_app.opening import Run
-from server_app.selection import Candidate, better, is_hopeless
+from server_app.selection import UNSCORED, Candidate, better, is_hopeless
 from server_app.strategy import as_reply, averaged, cohort_size, make_strategy, pooling_for
 from server_app.training import RoundResult, Training, probe
 from strategies import FedCor, FedMAC
@@ -36,12 +38,18 @@ class Rounds:
         self.run, self.fleet, self.state = run, run.summation.fleet, run.state
         self.settings, self.budget = self.fleet.settings, run.state.notes.privacy
         layout = initial_network(self.fleet.spec, 0, residual=False).layout
-        self.strategy = make_strategy(self.fleet, layout)
+        notes = self.state.notes
+        if self.state.round == 0:  # only validation can weigh a network against the start
+            validates = bool(self.fleet.validators) and not self.budget
+            notes.network_alone = self.state.model.start.closed_form and validates
+        self.strategy = make_strategy(self.fleet, layout, alone=notes.network_alone)
         if isinstance(self.strategy, Resumable):
             self.strategy.state = self.state.strategy
         # Under differential privacy, no device may decide whether another's update counts.
         limit, least = (self.budget.clip, 1) if self.budget else (UPDATE_LIMIT, 2)
-        self.training = Training(run.summation, layout, pooling_for(self.settings), limit, least)
+        self.training = Training(
+            run.summation, layout, pooling_for(self.settings), limit, least, notes.network_alone
+        )
         self._last_saved = time.monotonic()
         self._empty_rounds = 0
 
@@ -60,15 +68,19 @@ class Rounds:
         # This comes after the last checkpoint, so that a run made longer equals a long run.
         self.fleet.refresh()
         self._renew_start()
-        self._close_record(self._ask([], validate=True).scores)
+        self._close_record(self._ask([], validate=True))
         self.run.folder.flush_metrics()
         assert state.best
-        return state.best
+        if state.best.blend == ADDED:
+            return state.best
+        return replace(state.best, model=blended(state.best.model, state.best.blend), blend=ADDED)
 
     def _finished(self) -> bool:
         state, summation = self.state, self.run.summation
-        if state.round >= self.settings.most_rounds or not self.settings.stops_early:
-            return state.round >= self.settings.most_rounds
+        if state.round >= self.settings.most_rounds:
+            return True
+        if not self.settings.stops_early:
+            return False
         exposed = summation.alone and self.fleet.policy.hides_devices
         if state.model.start.closed_form and (exposed or not self.fleet.validators):
             return True
@@ -82,11 +94,11 @@ class Rounds:
         cohort = self._cohort(number)
         validate = renewed or state.round <= 1 or state.round % self._interval(cohort) == 0
 
-        grid = DeviceGrid(cohort, partial(probe, self.fleet, state.model))
+        grid = DeviceGrid(cohort, partial(probe, self.fleet, self._tried, self.training.alone))
         arrays = join_models({n: {WEIGHTS: Array(w)} for n, w in state.model.models.items()})
         messages = list(self.strategy.configure_train(number, arrays, ConfigRecord(), grid))
         result = self._ask(messages, validate=validate)
-        self._close_record(result.scores if validate else None)
+        self._close_record(result if validate else None)
         if result.totals or self.budget:
             self._aggregate(number, result.totals)
 
@@ -114,10 +126,21 @@ class Rounds:
 
     def _ask(self, messages: Sequence[Message], *, validate: bool) -> RoundResult:
         state = self.state
-        best = state.best.model if state.best and not self.budget else None
+        best = None if self.budget else state.best
         return self.training.run(
-            state.round + 1, state.model, messages, validate=validate, best=best
+            state.round + 1,
+            self._tried,
+            messages,
+            validate=validate,
+            average=state.average,
+            best=best,
         )
+
+    @property
+    def _tried(self) -> StoredModel:
+        """The round's model, on a start that has not seen the validation samples."""
+        model = self.state.model
+        return replace(model, start=self.run.builder.trial_start or model.start)
 
     def _aggregate(self, number: int, totals: list[Total]) -> None:
         state = self.state
@@ -139,6 +162,8 @@ class Rounds:
         if updated:
             models = {name: model[WEIGHTS].numpy() for name, model in split_models(updated).items()}
             state.model = replace(state.model, models=models)
+            if self.training.alone:
+                state.average = running_average(state.average, models, number)
 
     def _renew_start(self) -> bool:
         """Solve the start again if there are totals that it lacks, also after a crash."""
@@ -154,7 +179,9 @@ class Rounds:
             len(statistics.sums),
         )
         if state.best:
-            state.best = Candidate(state.best.round, replace(state.best.model, start=start))
+            state.best = replace(
+                state.best, model=replace(state.best.model, start=start), score=UNSCORED
+            )
         self.fleet.refresh()
         return True
 
@@ -176,17 +203,21 @@ class Rounds:
         )
         return self.settings.validate_every or (1 if everyone else DEFAULT_VALIDATE_EVERY)
 
-    def _close_record(self, scores: Sequence[Score] | None) -> None:
+    def _close_record(self, validated: RoundResult | None) -> None:
         """Finish the previous round's line, now that its model has been out for validation."""
         state, record = self.state, dict(self.state.record)
-        challenger = Candidate(state.round, state.model, *(scores or ())[:1])
+        scores = validated.scores if validated else []
+        model = replace(state.model, models=state.average or state.model.models)
+        challenger = Candidate(state.round, model)
+        if validated and scores:
+            challenger = replace(challenger, score=scores[0], blend=validated.blend)
         # Choosing a round by its validation score would spend privacy.
         if state.best is None or self.budget or not self.fleet.validators:
             state.best = challenger
-        elif scores is not None:
+        elif validated:
             gain = False
             if scores:
-                state.best, gain = better(state.best, challenger, scores)
+                state.best, gain = better(state.best, challenger, scores, validated.errors)
             state.notes.idle_validations = 0 if gain else state.notes.idle_validations + 1
         if scores:
             record |= {"val_accuracy": scores[0].accuracy, "val_macro_f1": scores[0].macro_f1}

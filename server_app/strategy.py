@@ -17,6 +17,7 @@ from strategies.totals import Total
 
 DEFAULT_PARTICIPATION = 0.1
 MIN_DEFAULT_COHORT = 10
+EQUALISED_STEP = 0.04  # for a network that must catch up with the start by itself
 
 
 def cohort_size(settings: Settings, devices: int) -> int:
@@ -54,7 +55,7 @@ def as_reply(weights: np.ndarray, samples: float, device: int = 0) -> Message:
     return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=request)
 
 
-def make_strategy(fleet: Fleet, layout: Mapping[str, slice]) -> Strategy:
+def make_strategy(fleet: Fleet, layout: Mapping[str, slice], *, alone: bool) -> Strategy:
     """Our loop draws the cohort, so each strategy takes all the nodes that it is shown."""
     settings = fleet.settings
     everyone: dict[str, Any] = {"min_train_nodes": 0, "min_available_nodes": 0}
@@ -64,6 +65,7 @@ def make_strategy(fleet: Fleet, layout: Mapping[str, slice]) -> Strategy:
         "history_weight": settings.history_weight,
         "history_rounds": settings.history_rounds,
         "agreement_floor": settings.agreement_floor,
+        "equalised_step": EQUALISED_STEP if alone else None,
         "layout": layout,
         "modalities_of": None if settings.privacy_epsilon else fleet.modalities_of,
     }

@@ -8,10 +8,13 @@ from flwr.app import Message, MetricRecord, RecordDict
 
 from fedweave_core.metrics import Score, score
 from fedweave_core.protocol.messages.probe import Probe
-from fedweave_core.protocol.messages.train import HITS, LOSS, TALLIES, Team, Train
+from fedweave_core.protocol.messages.train import HIT_FIELDS, HITS, LOSS, TALLIES, Team, Train
+from fedweave_core.protocol.start import ADDED, Blend
 from fedweave_core.stored.model_file import StoredModel
+from models.blending import BLENDS
 from server_app.nodes.fleet import Fleet, device_id
 from server_app.nodes.traffic import array_bytes
+from server_app.selection import Candidate
 from server_app.sums.disclosures import ROUND_TOPIC
 from server_app.sums.summation import Summation, Summed, Wanted
 from server_app.teams import Pooling, form_teams
@@ -28,6 +31,8 @@ class RoundResult:
     totals: list[Total]
     loss: float | None
     scores: list[Score]  # of the round's model, and then of the best so far; none if that failed
+    errors: list[float]  # their Brier scores
+    blend: Blend  # that suits the round's model best, and is in its score
 
     @property
     def devices(self) -> int:
@@ -43,6 +48,7 @@ class Training:
     pooling: Pooling
     limit: float  # of an update's length
     least: int  # devices in a sum of updates
+    alone: bool  # whether the network trains by itself, to be blended with the start
 
     def run(
         self,
@@ -51,7 +57,8 @@ class Training:
         messages: Sequence[Message],
         *,
         validate: bool,
-        best: StoredModel | None,
+        average: dict[str, np.ndarray],
+        best: Candidate | None,
     ) -> RoundResult:
         """Do what a strategy's `messages` ask. With `validate`, score `model` and `best` too."""
         fleet = self.summation.fleet
@@ -67,7 +74,11 @@ class Training:
             round=number,
             start=model.start,
             models=model.models,
-            best=best.models if best and validate else {},
+            average=average if validate else {},
+            blends=BLENDS if self.alone and number > 1 else [ADDED],
+            best=best.model.models if best and validate else {},
+            best_blend=best.blend if best else ADDED,
+            alone=self.alone,
             jobs=jobs if plan.teams else {},
             teams=plan.teams,
             frozen=plan.frozen,
@@ -98,16 +109,23 @@ class Training:
                 fleet.requests.drop(device, reply.dropped[device][:200])
         sums = outcome.totals
         samples, loss = sums[LOSS.name].values if LOSS.name in sums else (0, 0)
+        errors, tried = _errors(sums, len(request.validated)), len(request.blends)
+        chosen = int(np.argmin(errors[:tried]))
+        scores = _scores(sums, len(request.validated)) if HITS in sums else []
         return RoundResult(
             totals=[_total(team, request, sums, fleet) for team in plan.teams if team.name in sums],
             loss=float(loss / samples) if samples else None,
-            scores=_scores(sums, len(request.validated)),
+            scores=scores and [scores[chosen], *scores[tried:]],
+            errors=[errors[chosen], *errors[tried:]],
+            blend=request.blends[chosen],
         )
 
 
-def probe(fleet: Fleet, model: StoredModel, messages: Sequence[Message]) -> list[Message]:
+def probe(
+    fleet: Fleet, model: StoredModel, alone: bool, messages: Sequence[Message]
+) -> list[Message]:
     """Answer a strategy's own messages with each device's training loss."""
-    request = Probe(**fleet.data_fields, start=model.start, models=model.models)
+    request = Probe(**fleet.data_fields, start=model.start, models=model.models, alone=alone)
     losses: dict[str, float] = {}
     for node, reply in fleet.requests.ask(dict.fromkeys(fleet.hosted, request)).items():
         losses |= {name: reply.losses[name] for name in fleet.hosted[node] & reply.losses.keys()}
@@ -151,6 +169,12 @@ def _total(team: Team, request: Train, sums: Mapping[str, Summed], fleet: Fleet)
     return Total(team.where, mean, variance, samples)
 
 
+def _errors(sums: Mapping[str, Summed], count: int) -> list[float]:
+    """Summed Brier scores. The sums' rounding must not break a tie."""
+    hits = sums[HITS].values if HITS in sums else np.zeros(count * HIT_FIELDS)
+    return hits.reshape(count, HIT_FIELDS)[:, -1].round(3).tolist()
+
+
 def _scores(sums: Mapping[str, Summed], count: int) -> list[Score]:
     """Without counts by class, macro-F1 is known only where one device has all the samples."""
     if TALLIES in sums:
@@ -160,5 +184,5 @@ def _scores(sums: Mapping[str, Summed], count: int) -> list[Score]:
         return []
     return [
         Score(round(n), round(right) / n, macro_f1 / n if len(hits.devices) == 1 else None)
-        for n, right, macro_f1 in hits.values.reshape(count, 3).tolist()
+        for n, right, macro_f1, _ in hits.values.reshape(count, -1).tolist()
     ]

@@ -14,6 +14,10 @@ from flwr.serverapp.strategy import FedAvg
 from strategies.records import State, Template, split_models
 from strategies.totals import Total, mean_step, sections
 
+SQUARES_DECAY = 0.9
+NEGLIGIBLE_STEP = 1e-3
+HALVING_ROUNDS = 100  # after which an equalised step has half its first size
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -35,12 +39,25 @@ def advance(
     return moved, [step, *history][: rule.history_rounds]
 
 
+def equalise(
+    step: np.ndarray, squares: np.ndarray, count: int, size: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Step number `count` over each coordinate's recent root mean square, and the new squares.
+
+    Weights that the clients' pulls mostly cancel on then move as fast as the others.
+    """
+    squares = SQUARES_DECAY * squares + (1 - SQUARES_DECAY) * step**2
+    usual = np.sqrt(squares / (1 - SQUARES_DECAY**count)) + NEGLIGIBLE_STEP
+    return size / (1 + count / HALVING_ROUNDS) * step / usual, squares
+
+
 class FedMAC(FedAvg):
     """Damps the coordinates that clients disagree on, and adds the recent rounds' mean step.
 
     `agreement_floor=1` and `history_rounds=0` switch the two parts off. With `layout` (each
     modality's slice of the flattened arrays) and `modalities_of` (a node's modalities), a
-    modality's own weights are averaged over its owners only. Other options are FedAvg's.
+    modality's own weights are averaged over its owners only. With `equalised_step`, every
+    coordinate's step has about that size at first, as in Adam. Other options are FedAvg's.
     """
 
     def __init__(
@@ -50,12 +67,14 @@ class FedMAC(FedAvg):
         history_weight: float = 0.5,
         history_rounds: int = 3,
         agreement_floor: float = 0.5,
+        equalised_step: float | None = None,
         layout: Mapping[str, slice] | None = None,
         modalities_of: Callable[[int], Set[str]] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self.rule = Rule(server_learning_rate, history_weight, history_rounds, agreement_floor)
+        self.equalised_step = equalised_step
         self.layout = layout or {}
         self.modalities_of = modalities_of
         self.state: State = {}
@@ -101,6 +120,11 @@ class FedMAC(FedAvg):
     ) -> np.ndarray:
         """Apply one round to the model called `name`, and remember the step."""
         step = mean_step(model, totals, weights, self.rule.agreement_floor)
+        if self.equalised_step:
+            count = int(self.state.get(f"{name}/count", 0)) + 1
+            squares = self.state.get(f"{name}/squares", np.zeros_like(step))
+            step, squares = equalise(step, squares, count, self.equalised_step)
+            self.state = self.state | {f"{name}/count": np.array(count), f"{name}/squares": squares}
         keys = [f"{name}/{age}" for age in range(self.rule.history_rounds)]
         history = [self.state[key] for key in keys if key in self.state]
         moved, history = advance(model, step, history, self.rule)

@@ -62,15 +62,22 @@ def _devices(splits: Mapping[Split, LabelledFeatures], held: HeldSamples) -> lis
     usable = np.any(list(training.features.present.values()), axis=0)
     counts = Counter(training.owners[usable].tolist())
     members = set(counts).union(*(rows[side] for side in held.table.carved)) - {-1}
+    filled = {
+        m: Counter(training.owners[r].tolist()) for m, r in training.features.completed.items()
+    }
     devices = []
     for owner in sorted(members):
         sets = rows["train"][owner] or rows["val"][owner] + rows["test"][owner]
         owned = {name for held_set in sets for name in set_members(held_set)}
+        completed = {name: own[owner] for name, own in filled.items() if own[owner]}
         devices.append(
             Device(
                 name=held.fleet.names[owner],
-                modalities=[name for name in training.features.present if name in owned],
+                modalities=[
+                    name for name in training.features.present if name in {*owned, *completed}
+                ],
                 samples=counts[owner],
+                completed=completed,
                 rows={
                     split: by_owner[owner] for split, by_owner in rows.items() if by_owner[owner]
                 },
@@ -88,7 +95,4 @@ def _rows_by_set(samples: LabelledFeatures) -> dict[int, Counter[str]]:
     for (owner, *has), count in zip(found.tolist(), counts.tolist(), strict=True):
         if any(has):
             by_owner[owner][set_name(compress(features.present, has))] = count
-    for name, completed in features.completed.items():
-        for owner in samples.owners[completed].tolist():
-            by_owner[owner][name] += 1
     return by_owner

@@ -4,11 +4,11 @@ import numpy as np
 
 from client_app.learning.local_sums import scale_sums
 from client_app.workbench import Workbench
+from fedweave_core.features import LabelledFeatures
 from fedweave_core.protocol import name_table
 from fedweave_core.protocol.messages.base import Contribution
 from fedweave_core.protocol.messages.census import CLASSES, Census, Selection, write_scale
 from fedweave_core.protocol.policy import MIN_CLASS_SAMPLES
-from fedweave_core.samples import Split
 
 
 def census(request: Census, bench: Workbench) -> Contribution:
@@ -17,10 +17,8 @@ def census(request: Census, bench: Workbench) -> Contribution:
         vectors[CLASSES] = _class_table(request, bench)
     for name, least in request.scales.items():
         if (slot := request.scale_slot(name).name) in asked:
-            rows, veil = (
-                training.features.present[name],
-                "scale" if bench.policy.hides_devices else "",
-            )
+            rows = training.features.present[name]
+            veil = "scale" if bench.policy.hides_devices else ""
             values, digests = training.features.values[name][rows], training.digests[rows]
             vectors[slot] = write_scale(
                 *scale_sums(values, training.owners[rows], digests, veil, least)
@@ -32,19 +30,27 @@ def _class_table(request: Census, bench: Workbench) -> np.ndarray:
     splits = bench.data.splits
     names = np.unique(np.concatenate([split.labels for split in splits.values()]))
 
-    def count(split: Split, selection: Selection) -> np.ndarray:
-        own, nothing = splits[split], np.zeros(len(splits[split].labels), bool)
-        has = {name: own.features.present.get(name, nothing) for name in request.spec.sensors}
-        rows = np.all([np.any([*has.values()], 0), *(has[name] for name in selection.having)], 0)
+    def count(own: LabelledFeatures, selection: Selection) -> np.ndarray:
+        nothing = np.zeros(len(own.labels), bool)
+        rows = np.any([_real(own, name) for name in request.spec.sensors], axis=0)
+        for name in selection.having:
+            real, filled = _real(own, name), own.features.completed.get(name, nothing)
+            rows &= {"real": real, "completed": filled, "any": real | filled}[selection.kind]
         if selection.short_of:
-            real = [has[m] & ~own.features.completed.get(m, nothing) for m in selection.short_of]
-            rows &= ~np.all(real, axis=0)
+            rows &= ~np.all([_real(own, name) for name in selection.short_of], axis=0)
         return np.bincount(np.searchsorted(names, own.labels[rows]), minlength=len(names))
 
-    counts = [np.sum([count(split, Selection(having=[])) for split in splits], axis=0)]
-    counts += [count("train", selection) for selection in request.selections.values()]
+    counts = [
+        np.sum([count(splits[split], selection) for split in selection.splits], axis=0)
+        for selection in request.selections.values()
+    ]
     rough = np.vectorize(_rough)(np.transpose(counts))
     return name_table.write_table(dict(zip(names.tolist(), rough, strict=True)), len(counts))
+
+
+def _real(samples: LabelledFeatures, modality: str) -> np.ndarray:
+    features, nothing = samples.features, np.zeros(len(samples.labels), bool)
+    return features.present.get(modality, nothing) & ~features.completed.get(modality, nothing)
 
 
 def _rough(count: int) -> int:

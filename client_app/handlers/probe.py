@@ -10,7 +10,8 @@ from fedweave_core.protocol.messages.train import MAX_LOSS
 
 def probe(request: Probe, bench: Workbench) -> Probed:
     evaluator, own = bench.evaluator(request.start), bench.splits["train"]
-    logits = evaluator.classifier.logits(request.models, evaluator.encoded("train"))
+    judge = evaluator.classifier.network_logits if request.alone else evaluator.classifier.logits
+    logits = judge(request.models, evaluator.encoded("train"))
     by_row = np.fmin(-log_softmax(logits, axis=1)[np.arange(len(logits)), own.labels], MAX_LOSS)
     names = {number: name for name, number in bench.data.numbers.items()}
     return Probed(losses={names[n]: float(by_row[rows].mean()) for n, rows in own.rows_of.items()})

@@ -40,8 +40,11 @@ def train(request: Train, bench: Workbench) -> Contribution:
 
 
 def _validate(request: Train, bench: Workbench) -> Vectors:
-    tallies = bench.evaluator(request.start).validate(request.validated)
-    hits = [(n, n * accuracy, n * (macro_f1 or 0)) for n, accuracy, macro_f1 in map(score, tallies)]
+    tallies, errors = bench.evaluator(request.start).validate(request.validated)
+    hits = [
+        (n, n * accuracy, n * (macro_f1 or 0), brier / 2)
+        for (n, accuracy, macro_f1), brier in zip(map(score, tallies), errors, strict=True)
+    ]
     return {HITS: np.ravel(hits), TALLIES: tallies.ravel()}
 
 
@@ -52,7 +55,13 @@ def _train(
     evaluator, own = bench.evaluator(request.start), bench.splits["train"]
     samples, settings = evaluator.encoded("train"), bench.settings
     trainer = Trainer(
-        evaluator.classifier, samples, own.labels, own.trust, settings, request.frozen
+        evaluator.classifier,
+        samples,
+        own.labels,
+        own.trust,
+        settings,
+        request.frozen,
+        request.alone,
     )
     jobs, changes, losses = trainer.train(jobs, request.models, request.round, request.config)
     sound = np.isfinite(losses)

@@ -20,7 +20,8 @@ def contest_sums(
     """The vector that `Contest.verdict` reads. `centred` are the validation samples' features."""
     rows = validation.present[:, spec.places_of(contest.modalities)].all(1)
     labels, features = validation.labels[rows], centred[rows][:, contest.columns]
-    candidates = (np.tensordot(features, contest.weights, 1) + contest.biases).transpose(1, 0, 2)
+    opinions = np.tensordot(features, contest.weights, 1) + contest.biases
+    candidates = (mix @ opinions for mix in contest.mixes)
     prior = np.zeros_like(prior) if contest.lone else prior
     # Rare classes count for more, by as much as the prior discounts them.
     weights = weights[rows] * np.exp(-prior[labels].astype(np.float64))
@@ -29,13 +30,14 @@ def contest_sums(
         if contest.lone:
             sums = [np.array(len(labels) * (1 - (score(own).macro_f1 or 0))) for own in sums]
     else:
-        sums = [brier_scores(logits, prior, labels) @ weights for logits in candidates]
+        tempered = (TEMPERATURES[:, None, None] * c.T + prior[:, None] for c in candidates)
+        sums = [brier_scores(logits, labels) @ weights for logits in tempered]
     return np.concatenate([[weights.sum()], np.ravel(sums)])
 
 
-def brier_scores(logits: np.ndarray, prior: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The squared error of the class probabilities, temperatures by samples."""
+def brier_scores(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The squared error of the probabilities. `logits` are variants by classes by samples."""
     with np.errstate(all="ignore"):
-        errors = softmax(TEMPERATURES[:, None, None] * logits.T + prior[:, None], axis=1)
+        errors = softmax(logits, axis=1)
     errors[:, labels, np.arange(len(labels))] -= 1
     return np.nan_to_num(np.einsum("tks,tks->ts", errors, errors), nan=2.0)

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from client_app.data.arrays import SampleArrays
+from client_app.learning.contests import brier_scores
 from fedweave_core.metrics import tally
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.protocol.start import Start
+from fedweave_core.protocol.start import Blend, Start
 from fedweave_core.samples import Split
 from models.classifier import Classifier, Encoded
 
@@ -26,15 +27,25 @@ class Evaluator:
             self._encoded[split] = self.classifier.encode(samples.raw, samples.present)
         return self._encoded[split]
 
-    def validate(self, candidates: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
-        """A tally for each. The best model so far was one of the last call's, and costs nothing."""
-        validated, classes = [], len(self.classifier.spec.classes)
-        for models in candidates:
-            known = [counts for earlier, counts in self._validated if _equal(earlier, models)]
-            counts = known[0] if known else tally(*self.predict(models, "val")[1:], classes)
-            validated.append((models, counts))
-        self._validated = validated
-        return np.array([counts for _, counts in validated])
+    def validate(
+        self, candidates: Sequence[tuple[Mapping[str, np.ndarray], Blend]]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each, a tally and the summed Brier score.
+
+        The best network so far was one of the last call's, and costs nothing.
+        """
+        samples, labels = self.encoded("val"), self.splits["val"].labels
+        start, classes = self.classifier.start_logits(samples), len(self.classifier.spec.classes)
+        known, self._validated, tallies, errors = self._validated, [], [], []
+        for models, (of_start, of_network) in candidates:
+            network = next((z for m, z in self._validated + known if _equal(m, models)), None)
+            if network is None:
+                network = self.classifier.network_logits(models, samples) if len(labels) else start
+            self._validated.append((models, network))
+            logits = of_start * start + of_network * network
+            tallies.append(tally(labels, logits.argmax(1), classes))
+            errors.append(brier_scores(logits.T[None], labels).sum(dtype=float))
+        return np.array(tallies), np.array(errors)
 
     def predict(
         self, models: Mapping[str, np.ndarray], split: Split, keep: np.ndarray | None = None
@@ -49,4 +60,6 @@ class Evaluator:
 
 
 def _equal(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> bool:
-    return list(first) == list(second) and all(np.array_equal(first[n], second[n]) for n in first)
+    return first is second or (
+        list(first) == list(second) and all(np.array_equal(first[n], second[n]) for n in first)
+    )

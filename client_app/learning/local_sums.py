@@ -35,15 +35,17 @@ def scale_sums(
 
 
 def part_weights(plan: Plan, part: Part, training: SampleArrays, spec: ModelSpec) -> np.ndarray:
-    """A completed modality counts by its trust, and never towards a joint part."""
+    """A completed modality counts by its trust, and only in the part for completed samples."""
     complete = (training.trust[:, spec.places_of(plan.joint)] == 1).all(1)
     lent = lent_rows(training, complete, plan.lending) if plan.lending else np.zeros_like(complete)
-    rows = {
-        "all": True,
-        "complete": complete & ~lent,
-        "incomplete": ~complete | (lent & part.borrows),
-    }
     trust = training.trust[:, spec.places_of(part.modalities)].min(1).astype(np.float64)
+    real = trust == 1
+    rows = {
+        "all": real,
+        "complete": complete & ~lent,
+        "incomplete": real & (~complete | (lent & part.borrows)),
+        "completed": ~real | part.borrows,
+    }
     return trust * rows[part.rows] * np.isin(training.labels, part.classes)
 
 

@@ -11,7 +11,7 @@ from fedweave_core.modality import set_name
 from fedweave_core.protocol.messages.trial import Contest, Verdict
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.moments import mean_and_scale
-from fedweave_core.protocol.planning import joinable, plan_covariances
+from fedweave_core.protocol.planning import completed, joinable, plan_covariances
 from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES
 from models.linear_start import Scaling, Solution
 from models.start_selection import choose_solution
@@ -22,21 +22,25 @@ def solve_alone(
 ) -> Solution:
     """The same steps that the fleet takes through its sums."""
     scaling, joint = Scaling.without_data(spec), joinable(modalities, spec)
+    real = training.trust == 1
     for name in modalities:
         own = training.select(training.present[:, spec.modalities.index(name)])
         if len(own.labels):
             sums = scale_sums(own.raw[:, spec.columns[name]], own.owners, own.digests, veil="")
             scaling = scaling.standardising(spec, name, *mean_and_scale(*sums))
 
-    classes = {}
-    for members in filter(None, [joint, *([name] for name in modalities)]):
-        labels = training.labels[training.present[:, spec.places_of(members)].all(1)]
-        classes[set_name(members)] = np.flatnonzero(
-            np.bincount(labels) >= MIN_SUMMED_SAMPLES
-        ).tolist()
+    selections = {
+        set_name(members): real[:, spec.places_of(members)].all(1)
+        for members in filter(None, [joint, *([name] for name in modalities)])
+    }
+    for name in modalities:
+        selections[completed(name)] = (training.present & ~real)[:, spec.modalities.index(name)]
+    classes = {
+        key: np.flatnonzero(np.bincount(training.labels[rows]) >= MIN_SUMMED_SAMPLES).tolist()
+        for key, rows in selections.items()
+    }
     names = np.array(spec.modalities)
-    held = [set(names[row].tolist()) for row in np.unique(training.trust == 1, axis=0)]
-    held += [{name} for name in names[(training.present & (training.trust < 1)).any(0)].tolist()]
+    held = [set(names[row].tolist()) for row in np.unique(real, axis=0)]
     parts = []
     plan = plan_covariances(spec, modalities, joint, held, classes)
     for part in plan.parts:

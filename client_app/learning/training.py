@@ -14,6 +14,7 @@ from models.classifier import Classifier, Encoded
 from models.network import unflatten
 
 MAX_GRADIENT_NORM = 1.0
+LABEL_SMOOTHING = 0.1  # for a network on its own, whose confidence then suits a blend
 STACK_SIZE = 32  # larger stacks fall out of the CPU's cache
 
 
@@ -36,6 +37,7 @@ class Trainer:
     trust: np.ndarray
     settings: Settings
     frozen: Collection[str] = ()  # modalities whose projections are not trained
+    alone: bool = False  # whether the start's logits stay out of the loss
 
     def train(
         self,
@@ -126,15 +128,18 @@ class Trainer:
             )
         )
         rows = batches.rows.ravel()
-        opinions = self.samples.opinions[rows]
-        start = tensor(linear.logits(opinions, batches.present.reshape(len(rows), -1)))
-        start = start.unflatten(0, batches.rows.shape)
-        targets = torch.zeros_like(start).scatter_(
-            -1, tensor(self.labels[batches.rows])[..., None], 1.0
-        )
+        labels = tensor(self.labels[batches.rows])
+        targets = torch.nn.functional.one_hot(labels, len(prior)).float()
+        if self.alone:
+            start = torch.zeros_like(targets)
+            targets = targets * (1 - LABEL_SMOOTHING) + LABEL_SMOOTHING / len(prior)
+        else:
+            present = batches.present.reshape(len(rows), -1)
+            start = tensor(linear.logits(self.samples.opinions[rows], present)).view_as(targets)
         if self.settings.distillation:
             # The round's model, given all of a sample's modalities, teaches its poorer views.
-            whole = Encoded(self.samples.features[tensor(rows)], opinions, self.trust[rows] > 0)
+            features, opinions = self.samples.features[tensor(rows)], self.samples.opinions[rows]
+            whole = Encoded(features, opinions, self.trust[rows] > 0)
             taught = (tensor(self.classifier.logits(models, whole)).view_as(start) + skew).softmax(
                 -1
             )

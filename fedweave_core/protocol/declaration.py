@@ -21,14 +21,14 @@ class Device(Record):
     modalities: list[str] = Field(min_length=1)
     samples: Count  # for training; none if the whole device is held out
     class_counts: dict[str, int] | None = None  # for a simulation's report, and nothing else
-    # Samples by split and by the set of modalities that they have. A completed image counts as
-    # a further sample that has only the image.
+    # Samples by split and by the set of modalities that they really have.
     rows: dict[Split, dict[str, Count]] = Field(default_factory=dict)
+    completed: dict[str, Count] = Field(default_factory=dict)  # by the modality that was filled in
     spares_validation: bool = False  # fedweave carved its validation samples out of training
 
     def described(self) -> dict[str, object]:
         """What a summary lists."""
-        return self.model_dump(exclude={"rows", "spares_validation"})
+        return self.model_dump(exclude={"rows", "completed", "spares_validation"})
 
 
 class CompletionOutcome(Record):

@@ -7,6 +7,7 @@ from typing import Literal, Self
 import numpy as np
 
 from fedweave_core.protocol.record import Record
+from fedweave_core.samples import Split
 
 MIN_VARIANCE = 1e-3  # of a standardised feature; below it, the sum's rounding would show
 
@@ -18,12 +19,13 @@ class Part(Record):
 
     modalities: list[str]
     columns: list[tuple[int, int]]  # ranges of the model's columns
-    rows: Literal["complete", "incomplete", "all"] = (
-        "all"  # judged by the plan's `joint` modalities
-    )
+    # Which samples: by whether they have all the plan's `joint` modalities; or the filled-in ones.
+    rows: Literal["complete", "incomplete", "all", "completed"] = "all"
     classes: list[int]  # the classes that are summed; if none, all samples as one group
     order: Order = "covariances"  # only stored totals are of "variances"
-    borrows: bool = False  # whether it also takes the complete samples that devices lend
+    # Whether it also takes the complete samples that devices lend or, if it is the part for
+    # completed samples, the real ones.
+    borrows: bool = False
 
     @property
     def indices(self) -> np.ndarray:
@@ -47,12 +49,17 @@ class Plan(Record):
 
     parts: list[Part]
     joint: list[str]
+    split: Split = "train"
     bounded: bool = False  # limit each device's share, for differential privacy
     # The share of complete samples that devices keep out of the joint part. They cover, in the
     # parts that borrow them, for a device that is alone in having incomplete samples.
     lending: float = 0.0
 
-    def split(self, vector: np.ndarray) -> "Parts":
+    @property
+    def length(self) -> int:
+        return sum(part.length for part in self.parts)
+
+    def read(self, vector: np.ndarray) -> "Parts":
         """Read the totals of all parts from one vector."""
         pieces = np.split(vector, np.cumsum([part.length for part in self.parts]))
         return [(p, Moments.unflatten(p, v)) for p, v in zip(self.parts, pieces[:-1], strict=True)]
@@ -81,6 +88,9 @@ class Moments:
         return Moments(
             self.counts + other.counts, self.sums + other.sums, self.products + other.products
         )
+
+    def __mul__(self, weight: float) -> "Moments":
+        return Moments(self.counts * weight, self.sums * weight, self.products * weight)
 
     @property
     def squares(self) -> np.ndarray:

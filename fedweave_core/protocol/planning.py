@@ -31,6 +31,11 @@ def incomplete(modality: str) -> str:
     return f"{modality}/incomplete"
 
 
+def completed(modality: str) -> str:
+    """Names the samples in which a modality is filled in."""
+    return f"{modality}/completed"
+
+
 def plan_covariances(
     spec: ModelSpec,
     modalities: Sequence[str],
@@ -41,7 +46,7 @@ def plan_covariances(
     """A part for the samples that have all of `joint`, and one for each modality with others.
 
     `held` are the modality sets that samples have. `classes` says, by the name of a set, which
-    classes may be summed.
+    classes may be summed. Completed samples get a part of their own, for validation to weigh.
     """
     parts = []
     if joint and (listed := classes.get(set_name(joint))):
@@ -50,13 +55,17 @@ def plan_covariances(
     joint = list(joint) if parts else []
     for name in modalities:
         gaps = name not in joint or any(name in own and not own >= set(joint) for own in held)
-        listed = classes.get(incomplete(name) if name in joint else name, classes[name])
-        if gaps and listed:
-            rows: Literal["incomplete", "all"] = "incomplete" if name in joint else "all"
-            parts += [
-                Part(modalities=[name], columns=[block], rows=rows, classes=listed)
-                for block in blocks(spec.columns[name])
-            ]
+        listed = classes.get(incomplete(name) if name in joint else name, classes.get(name, []))
+        wanted: dict[Literal["incomplete", "all", "completed"], list[int]] = {
+            "incomplete" if name in joint else "all": listed if gaps else [],
+            "completed": classes.get(completed(name), []),
+        }
+        parts += [
+            Part(modalities=[name], columns=[block], rows=rows, classes=own)
+            for rows, own in wanted.items()
+            for block in blocks(spec.columns[name])
+            if own
+        ]
     return Plan(parts=parts, joint=joint)
 
 

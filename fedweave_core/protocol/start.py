@@ -4,6 +4,9 @@ import numpy as np
 
 from fedweave_core.protocol.record import NdArray, Record
 
+Blend = tuple[float, float]  # the weights of the start's logits, and of the network's
+ADDED: Blend = (1.0, 1.0)  # as in every stored model
+
 
 class Start(Record):
     """Feature scaling and linear classifiers, which `models.linear_start` applies.

@@ -1,20 +1,25 @@
 """From the fleet's sums to the start: before round 1, and when devices join later."""
 
+from collections.abc import Sequence, Set
+
 from fedweave_core.errors import FedweaveError, RunError
 from fedweave_core.progress import log
 from fedweave_core.protocol.moments import Plan
 from fedweave_core.protocol.planning import plan_covariances, plan_means
 from fedweave_core.protocol.start import Start
+from fedweave_core.samples import Split
 from models.linear_start import Scaling, Solution, assemble_start, solution_in
-from models.start_selection import choose_solution
+from models.start_selection import Judge, choose_solution, repeating
 from server_app.checkpoints import Checkpoints
 from server_app.privacy import Budget, private_start
-from server_app.start.census import CensusResult, choose_classes, take_census
+from server_app.start.census import CensusResult, Summable, choose_classes, take_census
 from server_app.start.solve import solved_by_owners
 from server_app.start.statistics import Statistics, extend_statistics
 from server_app.start.trial import fleet_judge
 from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation
+
+MOST_SPARED_NUMBERS = 4_000_000  # 16 MB; a larger second sum is not worth its upload
 
 
 class StartBuilder:
@@ -26,27 +31,31 @@ class StartBuilder:
         self.private = bool(self.fleet.settings.privacy_epsilon)
         self._founders = set(self.fleet.devices)
         self._tried: set[str] = set()
+        # The start before the validation samples went into it, if they did.
+        self.trial_start = checkpoints.load_trial_start()
 
     def first_statistics(self) -> Statistics:
         """Find the classes, which completes the fleet's `spec`, and take the first sums."""
-        fleet, held = self.fleet, SamplesBySet(self.fleet, "train")
-        census = take_census(self.summation, held, fleet.spec.modalities, measure=not self.private)
+        fleet = self.fleet
+        sums = self._summable(set(fleet.devices), fleet.spec.modalities)
+        census = take_census(self.summation, sums, measure=not self.private)
         classes, left_out = choose_classes(census, fleet.settings)
         fleet.spec = fleet.spec.model_copy(update={"classes": classes})
         statistics = Statistics(fleet.spec, census.scaling, left_out)
-        if self.private or self.closed_form:
-            plan = self._plan(census, held, census.scaling)
-            if plan.parts and not self._extend(statistics, held, plan, census.scaling):
-                raise RunError(
-                    "The devices' statistics could not be summed; the warnings above say why. "
-                    "Resume the run once they all answer, or start a new one."
-                )
+        wanted = self.private or self.closed_form
+        if wanted and not self._extend(statistics, census, sums, census.scaling):
+            raise RunError(
+                "The devices' statistics could not be summed; the warnings above say why. "
+                "Resume the run once they all answer, or start a new one."
+            )
         return statistics
 
     def first_start(self, statistics: Statistics, budget: Budget | None) -> Start:
         spec, scaling = self.fleet.spec, statistics.scaling
         if budget:
-            start = private_start(statistics.parts, spec, budget, closed_form=self.closed_form)
+            start = private_start(
+                statistics.parts("train"), spec, budget, closed_form=self.closed_form
+            )
         elif self.closed_form:
             unsummed = [name for name in spec.modalities if name not in statistics.modalities]
             own = solved_by_owners(self.fleet, unsummed, scaling.mean)
@@ -61,21 +70,21 @@ class StartBuilder:
     def sum_newcomers(self, statistics: Statistics, start: Start) -> None:
         """Add the devices that joined late, once there are enough to hide each other."""
         fleet, scaling = self.fleet, _scaling_of(start)
-        if not self.closed_form or self.private or fleet.hosting.dependable:
+        if not self.closed_form or self.private:
             return
-        newcomers = {fleet.names[device] for device in fleet.available} - statistics.summed
+        newcomers = set().union(*fleet.hosted.values()) - statistics.summed
         if newcomers <= self._tried:
             return
-        self._tried, held = newcomers, SamplesBySet(fleet, "train", newcomers)
         # What one owner has solved stays as it is: a total of the newcomers alone would replace it.
         names = [name for name in fleet.spec.modalities if name in statistics.modalities]
-        if any(held.can_be_summed(held.having([name]).rows) for name in names):
+        self._tried, sums = newcomers, self._summable(newcomers, names)
+        if sums[0].shared:
             try:
-                census = take_census(self.summation, held, names, measure=False)
+                census = take_census(self.summation, sums, measure=False)
             except FedweaveError as error:
                 log.warning("The start goes without %s. %s", ", ".join(sorted(newcomers)), error)
                 return
-            self._extend(statistics, held, self._plan(census, held, scaling), scaling)
+            self._extend(statistics, census, sums, scaling)
         if late := sorted(newcomers - statistics.summed - self._founders):
             log.warning(
                 "The start lacks %s, which came late. A new run would have it.", ", ".join(late)
@@ -88,28 +97,59 @@ class StartBuilder:
             statistics, _scaling_of(start), solution_in(start, self.fleet.spec, own)
         )
 
-    def _plan(self, census: CensusResult, held: SamplesBySet, scaling: Scaling) -> Plan:
+    def _summable(self, devices: Set[str], modalities: Sequence[str]) -> list[Summable]:
+        """The training samples, and the validation samples too if fedweave took them from those."""
+        fleet, names = self.fleet, sorted(devices)
+        training = Summable.of(SamplesBySet(fleet, "train", names), modalities, fleet.spec)
+        spared = all(fleet.devices[name].declared.spares_validation for name in fleet.validators)
+        # With a thinned panel there are so many samples that a few more change nothing.
+        if not (spared and self.closed_form and fleet.panel == 1) or self.private:
+            return [training]
+        validation = Summable.of(SamplesBySet(fleet, "val", names), training.shared, fleet.spec)
+        return [training, validation] if validation.shared else [training]
+
+    def _plan(self, census: CensusResult, sums: Summable, scaling: Scaling) -> Plan:
         spec = self.fleet.spec
         if self.private:
-            return plan_means(spec, census.shared)
-        measured = [name for name in census.shared if scaling.scaled[spec.modalities.index(name)]]
-        joint = census.joint if measured == census.shared else []
-        classes = census.summable(spec.classes, self.fleet.policy)
-        return plan_covariances(spec, measured, joint, held.by_set, classes)
+            return plan_means(spec, sums.shared)
+        measured = [name for name in sums.shared if scaling.scaled[spec.modalities.index(name)]]
+        joint = sums.joint if measured == sums.shared else []
+        classes = census.classes_in(sums, spec.classes, self.fleet.policy)
+        plan = plan_covariances(spec, measured, joint, sums.held.by_set, classes)
+        return plan.model_copy(update={"split": sums.held.split})
 
     def _extend(
-        self, statistics: Statistics, held: SamplesBySet, plan: Plan, scaling: Scaling
+        self,
+        statistics: Statistics,
+        census: CensusResult,
+        sums: Sequence[Summable],
+        scaling: Scaling,
     ) -> bool:
-        if not extend_statistics(statistics, self.summation, held, plan, scaling):
-            return False
-        if not self.fleet.hosting.dependable:
-            self.checkpoints.save_statistics(statistics)
+        """False if there were training samples to sum, and that failed."""
+        for own in sums:
+            plan, spared = self._plan(census, own, scaling), own.held.split == "val"
+            if not plan.parts or (spared and plan.length > MOST_SPARED_NUMBERS):
+                break
+            if not extend_statistics(statistics, self.summation, own.held, plan, scaling):
+                return spared
+            if not self.fleet.hosting.dependable:
+                self.checkpoints.save_statistics(statistics)
         return True
 
     def _chosen(self, statistics: Statistics, scaling: Scaling, given: Solution) -> Start:
-        spec, judge = self.fleet.spec, fleet_judge(self.summation, scaling)
-        solution = choose_solution(statistics.parts, spec, scaling.mean, judge, given)
-        return assemble_start(spec, scaling, solution)
+        """Validation samples first make the choices, and then go into the start themselves."""
+        spec, (judge, again) = self.fleet.spec, repeating(fleet_judge(self.summation, scaling))
+
+        def solved(judge: Judge, *splits: Split) -> Start:
+            solution = choose_solution(statistics.parts(*splits), spec, scaling.mean, judge, given)
+            return assemble_start(spec, scaling, solution)
+
+        start = solved(judge, "train")
+        if not statistics.holds_validation:
+            return start
+        self.trial_start = start
+        self.checkpoints.save_trial_start(start)
+        return solved(again, "train", "val")
 
 
 def _scaling_of(start: Start) -> Scaling:

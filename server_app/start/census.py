@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import numpy as np
 
 from fedweave_core.errors import DataError, RunError
 from fedweave_core.modality import set_name
 from fedweave_core.protocol.messages.census import CLASSES, Census, Selection, read_scale
-from fedweave_core.protocol.model_spec import MAX_CLASSES
+from fedweave_core.protocol.model_spec import MAX_CLASSES, ModelSpec
 from fedweave_core.protocol.moments import mean_and_scale
 from fedweave_core.protocol.name_table import read_table
-from fedweave_core.protocol.planning import incomplete, joinable
+from fedweave_core.protocol.planning import completed, incomplete, joinable
 from fedweave_core.protocol.policy import MIN_CLASS_SAMPLES, MIN_SUMMED_SAMPLES, Policy
 from fedweave_core.readers.spelling import name_key
 from fedweave_core.settings import Settings
@@ -20,50 +22,84 @@ from models.linear_start import Scaling
 from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation, Wanted
 
-ALL, TRAINING = "/all", "/training"  # no modality set has such a name
+ALL, TRAINING = "all", "training"
 SCALE_SAMPLES = 5  # a device with fewer cannot tell a fault from its usual values
+
+
+@dataclass(frozen=True)
+class Summable:
+    """The sums that enough devices can add to, in one split."""
+
+    held: SamplesBySet
+    shared: list[str]  # modalities
+    joint: list[str]  # those with real samples, if they can be summed together too
+
+    @classmethod
+    def of(cls, held: SamplesBySet, modalities: Sequence[str], spec: ModelSpec) -> Self:
+        shared = [
+            name
+            for name in modalities
+            if held.has_enough_real(name) or held.can_be_summed(held.real_or_completed(name))
+        ]
+        joint = joinable(list(filter(held.has_enough_real, shared)), spec)
+        return cls(held, shared, joint if held.can_be_summed(held.having(joint).rows) else [])
+
+    def selections(self) -> dict[str, Selection]:
+        """What the census must count. A count over one device would list its classes."""
+        held, select = self.held, partial(Selection, splits=[self.held.split])
+        selections = {set_name(self.joint): select(having=self.joint)} if self.joint else {}
+        for name in self.shared:
+            if not held.has_enough_real(name):  # so the completed ones must cover for those
+                selections[completed(name)] = select(having=[name], kind="any")
+                continue
+            selections[name] = select(having=[name])
+            if self.joint and held.can_be_summed(held.short_of(self.joint, name)):
+                selections[incomplete(name)] = select(having=[name], short_of=self.joint)
+            if held.can_be_summed(held.completed[name]):
+                selections[completed(name)] = select(having=[name], kind="completed")
+        return selections
+
+    def key(self, selection: str) -> str:
+        return f"{self.held.split}/{selection}"
 
 
 @dataclass(frozen=True)
 class CensusResult:
     """What the census found. Its counts are exact only while they are small."""
 
-    shared: list[str]  # the modalities that enough devices have for a sum
-    joint: list[str]  # those, if they can be summed together too
     counts: Mapping[str, Mapping[str, float]]  # by class, then by selection
     scaling: Scaling
 
-    def summable(self, classes: Sequence[str], policy: Policy) -> dict[str, list[int]]:
+    def classes_in(
+        self, sums: Summable, classes: Sequence[str], policy: Policy
+    ) -> dict[str, list[int]]:
         """By selection, the numbers of the classes that have enough samples for a sum."""
         found = {name_key(name): counts for name, counts in self.counts.items()}
         least = MIN_SUMMED_SAMPLES if policy.hides_devices else 1
-        summable: dict[str, list[int]] = {key: [] for own in found.values() for key in own}
-        for number, name in enumerate(classes):
-            counts = found.get(name_key(name), {})
-            for members, count in counts.items():
-                if count >= least and policy.admits_class(counts[ALL], counts[TRAINING]):
-                    summable[members].append(number)
-        return summable
+        admitted = {
+            number: own
+            for number, name in enumerate(classes)
+            if (own := found.get(name_key(name))) and policy.admits_class(own[ALL], own[TRAINING])
+        }
+        return {
+            name: [number for number, own in admitted.items() if own[sums.key(name)] >= least]
+            for name in sums.selections()
+        }
 
 
-def take_census(
-    summation: Summation, held: SamplesBySet, modalities: Sequence[str], *, measure: bool
-) -> CensusResult:
-    """Count the classes on the devices of `held`, and `measure` the shared modalities."""
-    fleet = summation.fleet
-    rows = {name: held.having([name]).rows for name in modalities}
-    shared = [name for name in modalities if held.can_be_summed(rows[name])]
-    joint = joinable(shared, fleet.spec)
-    joint = joint if held.can_be_summed(held.having(joint).rows) else []
-    least = {name: _least_samples(rows[name], held) for name in shared if measure}
-    sets = [[name] for name in shared] + ([joint] if joint else [])
-    selections = {set_name(members): Selection(having=members) for members in sets}
-    selections[TRAINING] = Selection(having=[])
-    for name in joint:  # those of one device would list its classes
-        if held.can_be_summed(held.short_of(joint, name)):
-            selections[incomplete(name)] = Selection(having=[name], short_of=joint)
+def take_census(summation: Summation, sums: Sequence[Summable], *, measure: bool) -> CensusResult:
+    """Count the classes for all `sums`, and `measure` the shared modalities of the first."""
+    fleet, held = summation.fleet, sums[0].held
+    rows = {name: held.real_or_completed(name) for name in sums[0].shared if measure}
+    least = {name: _least_samples(own, held) for name, own in rows.items()}
+    selections = {
+        ALL: Selection(splits=["train", "val", "test"]),
+        TRAINING: Selection(splits=[own.held.split for own in sums]),
+        **{own.key(name): rule for own in sums for name, rule in own.selections().items()},
+    }
     request = Census(**fleet.data_fields, selections=selections, scales=least)
-    wanted = [Wanted(request.class_slot(), held.having().devices, topic=CLASSES)]
+    counted = frozenset(device for own in sums for device in own.held.everything)
+    wanted = [Wanted(request.class_slot(), counted, topic=CLASSES)]
     for name, count in least.items():
         devices = frozenset(device for device, own in rows[name].items() if own >= count)
         wanted.append(Wanted(slot := request.scale_slot(name), devices, topic=slot.name))
@@ -81,10 +117,8 @@ def take_census(
                 fleet.spec, name, *mean_and_scale(*read_scale(total.values))
             )
     by_class = _by_class(totals[CLASSES].values)
-    counts = {
-        n: dict(zip([ALL, *selections], c.tolist(), strict=True)) for n, c in by_class.items()
-    }
-    return CensusResult(shared, joint, counts, scaling)
+    counts = {n: dict(zip(selections, c.tolist(), strict=True)) for n, c in by_class.items()}
+    return CensusResult(counts, scaling)
 
 
 def choose_classes(census: CensusResult, settings: Settings) -> tuple[list[str], list[str]]:

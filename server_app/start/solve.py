@@ -18,18 +18,18 @@ from server_app.sums.summation import ATTEMPTS
 
 def solved_by_owners(fleet: Fleet, modalities: Sequence[str], centre: np.ndarray) -> Solution:
     """Each modality's classifiers, from the device that has the most samples of it."""
+    singles: dict[str, LinearClassifier] = {}
+    sets: dict[tuple[str, ...], LinearClassifier] = {}
+    prior, owners = np.zeros(len(fleet.spec.classes)), defaultdict(list)
+    if not modalities:
+        return Solution(centre, prior, singles, sets)
     fleet.settle()
-    held, owners = (
-        SamplesBySet(fleet, "train", map(fleet.names.__getitem__, fleet.available)),
-        defaultdict(list),
-    )
+    held = SamplesBySet(fleet, "train", [fleet.names[device] for device in fleet.available])
     for name in modalities:
         if rows := held.having([name]).rows:
             owners[owner := max(sorted(rows), key=rows.__getitem__)].append(name)
             log.info("Only %s has enough of '%s', so it solves for it by itself.", owner, name)
 
-    singles: dict[str, LinearClassifier] = {}
-    sets = {}
     for attempt in range(ATTEMPTS):
         if attempt:
             fleet.settle()
@@ -42,13 +42,11 @@ def solved_by_owners(fleet: Fleet, modalities: Sequence[str], centre: np.ndarray
             fleet.traffic.imagine(requests[node].owners, up=array_bytes(reply), down=centre.nbytes)
             singles |= {name: _linear(own) for name, own in reply.singles.items()}
             for name, own in reply.sets.items():
-                sets[tuple(m for m in fleet.spec.modalities if m in set_members(name))] = _linear(
-                    own
-                )
+                members = tuple(m for m in fleet.spec.modalities if m in set_members(name))
+                sets[members] = _linear(own)
             for device in requests[node].owners:
                 del owners[device]
         if not owners:
-            prior = np.zeros(len(fleet.spec.classes))
             return Solution(centre, prior, singles, dict(sorted(sets.items())))
     raise RunError(
         f"{', '.join(owners)} did not send the start for the sensors that no other device has. "

@@ -9,6 +9,7 @@ from fedweave_core.progress import log
 from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.moments import Moments, Parts, Plan
+from fedweave_core.samples import Split
 from models.linear_start import Scaling
 from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation, Wanted
@@ -27,13 +28,18 @@ class Statistics:
     sums: list[tuple[Plan, np.ndarray]] = field(default_factory=list)
     summed: set[str] = field(default_factory=set)
 
-    @property
-    def parts(self) -> Parts:
-        return [part for plan, vector in self.sums for part in plan.split(vector)]
+    def parts(self, *splits: Split) -> Parts:
+        sums = [(plan, vector) for plan, vector in self.sums if plan.split in splits]
+        return [part for plan, vector in sums for part in plan.read(vector)]
 
     @property
     def modalities(self) -> set[str]:
-        return {name for plan, _ in self.sums for part in plan.parts for name in part.modalities}
+        plans = [plan for plan, _ in self.sums if plan.split == "train"]
+        return {name for plan in plans for part in plan.parts for name in part.modalities}
+
+    @property
+    def holds_validation(self) -> bool:
+        return any(plan.split == "val" for plan, _ in self.sums)
 
 
 def extend_statistics(
@@ -41,17 +47,20 @@ def extend_statistics(
 ) -> bool:
     """Add the parts of `plan` that can be summed over the devices of `held`. False for none."""
     fleet = summation.fleet
-    if not plan.parts:
-        return False
     plan, covered = _with_cover(plan, held)
     # Secret weights cost a little accuracy, so the part with the most features goes without.
     sizes = [
         (part.length, sum(rows.values())) for part, rows in zip(plan.parts, covered, strict=True)
     ]
     exact = sizes.index(max(sizes))
+    # The trials take the exact counts of all validation samples, so no other may be exact there.
+    any_exact = plan.split == "train" or covered[exact] == held.everything
     # Equal numbers of samples are the same samples only where no part is joint.
     coverages = [
-        held.cover(rows, exact=index == exact or (rows == covered[exact] and not plan.joint))
+        held.cover(
+            rows,
+            exact=any_exact and (index == exact or (rows == covered[exact] and not plan.joint)),
+        )
         for index, rows in enumerate(covered)
     ]
     # Within a privacy budget they halve the signal, so only a device's own set calls for them.
@@ -76,7 +85,7 @@ def extend_statistics(
             moments = moments.in_raw_units(part, scaling.mean, scaling.factor)
         vectors.append(moments.flatten())
     devices = set().union(*(total.devices for total in totals.values()))
-    if summation.hides and fleet.hosting.masks:
+    if summation.hides and fleet.hosting.masks and plan.split == "train":
         log.info(
             "The secure sum covers %d devices: %.500s.", len(devices), ", ".join(sorted(devices))
         )
@@ -90,7 +99,12 @@ def _with_cover(plan: Plan, held: SamplesBySet) -> tuple[Plan, list[Counter[str]
     complete, parts, covered, exposed = held.having(plan.joint).rows, [], [], 0
     for part in plan.parts:
         rows = Counter(held.having(part.modalities).rows)
-        if part.rows == "incomplete":
+        if part.rows == "completed" and held.has_enough_real(part.modalities[0]):
+            rows = held.completed[part.modalities[0]]
+        elif part.rows == "completed":
+            rows = held.real_or_completed(part.modalities[0])
+            part = part.model_copy(update={"borrows": True})
+        elif part.rows == "incomplete":
             if held.can_be_summed(own := held.short_of(plan.joint, part.modalities[0])):
                 rows = own
             else:
@@ -98,5 +112,5 @@ def _with_cover(plan: Plan, held: SamplesBySet) -> tuple[Plan, list[Counter[str]
                 part = part.model_copy(update={"borrows": True})
         parts.append(part)
         covered.append(rows)
-    lending = min(MOST_LENT, 2 * exposed / sum(complete.values()))
+    lending = min(MOST_LENT, 2 * exposed / max(sum(complete.values()), 1))
     return plan.model_copy(update={"parts": parts, "lending": lending}), covered

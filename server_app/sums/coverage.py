@@ -1,7 +1,7 @@
 """Whose samples a sum would rest on, going by what the devices have declared."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -32,15 +32,25 @@ class SamplesBySet:
     def __init__(self, fleet: Fleet, split: Split, devices: Iterable[str] | None = None) -> None:
         self.split, self._hides = split, fleet.policy.hides_devices
         self.by_set: dict[frozenset[str], Counter[str]] = {}
+        self.completed: dict[str, Counter[str]] = defaultdict(Counter)  # by modality, then device
         for device in fleet.devices if devices is None else devices:
-            for name, count in fleet.devices[device].declared.rows.get(split, {}).items():
+            declared = fleet.devices[device].declared
+            for name, count in declared.completed.items() if split == "train" else ():
+                self.completed[name][device] = count
+            for name, count in declared.rows.get(split, {}).items():
                 if count and (members := set_members(name).intersection(fleet.spec.sensors)):
                     self.by_set.setdefault(members, Counter())[device] += count
-        self._all = self._rows(self.by_set)
+        self.everything = self._rows(self.by_set)
 
     def having(self, modalities: Collection[str] = ()) -> Coverage:
         """The samples that have all of these modalities."""
         return self.cover(self._rows(own for own in self.by_set if own.issuperset(modalities)))
+
+    def real_or_completed(self, modality: str) -> Counter[str]:
+        return Counter(self.having([modality]).rows) + self.completed[modality]
+
+    def has_enough_real(self, modality: str) -> bool:
+        return self.can_be_summed(self.having([modality]).rows)
 
     def short_of(self, joint: Collection[str], modality: str) -> Counter[str]:
         """By device, the samples that have `modality`, but not all of `joint`."""
@@ -48,7 +58,7 @@ class SamplesBySet:
 
     def cover(self, rows: Mapping[str, int], *, exact: bool | None = None) -> Coverage:
         """These samples, veiled unless `exact`, as by default all of the split's samples are."""
-        if not self._hides or (dict(rows) == dict(self._all) if exact is None else exact):
+        if not self._hides or (dict(rows) == dict(self.everything) if exact is None else exact):
             return Coverage(rows, "", self.split)
         veil = hashlib.sha256(repr(sorted(rows.items())).encode()).hexdigest()[:16]
         return Coverage(rows, veil, f"{self.split}/{veil}")

@@ -10,7 +10,7 @@ from fedweave_core.metrics import Score
 from fedweave_core.protocol.messages.deliver import Deliver
 from fedweave_core.protocol.messages.train import Train
 from fedweave_core.stored.model_file import StoredModel
-from server_app.selection import PATIENCE, PATIENCE_WITH_THE_START, Candidate, better
+from server_app.selection import PATIENCE_WITH_THE_START, Candidate, better
 from tests.toy import RealFleet, final_state, metrics, round_of
 
 pytestmark = pytest.mark.usefixtures("impatient")
@@ -47,7 +47,7 @@ def test_a_run_stops_when_rounds_do_not_help(train):
 def test_a_run_goes_on_while_they_do(train, rings):
     summary = train(rounds=None, **rings).summary
     assert summary["macro_f1"] > 0.9 > 0.7 > summary["start_val_macro_f1"]
-    assert PATIENCE < summary["rounds"] < 200
+    assert 1 < summary["best_round"] <= summary["rounds"] < 200
 
 
 def test_a_flawless_start_needs_no_patience(train):
@@ -60,7 +60,9 @@ def test_a_round_must_beat_the_start_by_a_standard_error(train):
     start, later, challenger = (Candidate(number, model) for number in (0, 3, 4))
 
     def winner(best, macro_f1):
-        found, gain = better(best, challenger, [Score(100, 0, macro_f1), Score(100, 0, 0.8)])
+        found, gain = better(
+            best, challenger, [Score(100, 0, macro_f1), Score(100, 0, 0.8)], [0, 0]
+        )
         return found.round, gain
 
     assert [winner(start, f1) for f1 in (0.839, 0.841)] == [(0, False), (4, True)]
@@ -92,7 +94,7 @@ def test_devices_get_the_start_before_the_rounds_and_keep_the_model_of_the_run_b
     (tmp_path / "a/model").mkdir(parents=True)
     (tmp_path / "a/model/model.safetensors").write_bytes(b"of the run before")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("server_app.rounds.better", lambda best, challenger, _: (challenger, True))
+        patch.setattr("server_app.rounds.better", lambda best, challenger, *_: (challenger, True))
         assert fleet.run()["best_round"] == 3
     assert seen == [True] * 3
     assert (tmp_path / "a/model/previous-model.safetensors").read_bytes() == b"of the run before"
@@ -102,9 +104,10 @@ def test_devices_get_the_start_before_the_rounds_and_keep_the_model_of_the_run_b
 
 def test_unchanged_arrays_are_not_sent_again(tmp_path):
     fleet = RealFleet(tmp_path, THREE)
-    assert fleet.run(rounds=4, width=64)["best_round"] == 0
+    assert fleet.run(rounds=4, width=64, validate_every=100)["best_round"] == 0
     model = 3 * final_state(tmp_path / "run")["model/models/*"].nbytes
-    assert all(model < line["bytes_down"] < 1.3 * model for line in metrics(tmp_path / "run"))
+    copies = [round(line["bytes_down"] / model) for line in metrics(tmp_path / "run")]
+    assert copies == [1, 2, 1, 1]  # round 1's running average is validated in round 2
     starts = [
         request.start.mean
         for name, request, _ in fleet.traffic

@@ -1,11 +1,15 @@
 """The first, small sum: the fleet's classes, and the mean and spread of each feature."""
 
+from typing import Literal
+
 import numpy as np
+from pydantic import Field
 
 from fedweave_core.protocol import name_table
 from fedweave_core.protocol.messages.base import Contribution, SumRequest
 from fedweave_core.protocol.record import Record
 from fedweave_core.protocol.secure_sum.ring import Slot
+from fedweave_core.samples import Split
 
 CLASSES = "classes"
 LARGEST_FEATURE = 2.0**60
@@ -15,16 +19,18 @@ _DIGITS = 2.0 ** np.arange(128, -97, -32)
 
 
 class Selection(Record):
-    """The training samples that have all of `having`, but not all of `short_of`."""
+    """The samples that have all of `having`, but not all of `short_of`."""
 
-    having: list[str]
+    splits: list[Split]
+    having: list[str] = Field(default_factory=list)
     short_of: list[str] | None = None
+    kind: Literal["real", "completed", "any"] = "real"  # of the modalities in `having`
 
 
 class Census(SumRequest[Contribution]):
     """Its `spec` needs no classes.
 
-    For each class, a node counts all its samples, and then each selection.
+    For each class, a node counts each selection.
     A count is exact while it is small, and otherwise a random number that is not small.
     """
 
@@ -33,7 +39,7 @@ class Census(SumRequest[Contribution]):
     scales: dict[str, int]
 
     def class_slot(self) -> Slot:
-        length = name_table.table_length(1 + len(self.selections))
+        length = name_table.table_length(len(self.selections))
         return Slot(name=CLASSES, length=length, bound=name_table.BOUND)
 
     def scale_slot(self, modality: str) -> Slot:

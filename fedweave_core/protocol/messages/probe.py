@@ -21,6 +21,7 @@ class Probe(DataRequest[Probed]):
 
     start: Start
     models: dict[str, NdArray]
+    alone: bool  # as in `Train`
 
     def lasting(self) -> Iterable[np.ndarray]:
         return *dict(self.start).values(), *self.models.values()

@@ -7,13 +7,15 @@ import numpy as np
 from fedweave_core.protocol.messages.base import Contribution, SumRequest
 from fedweave_core.protocol.record import NdArray, Record
 from fedweave_core.protocol.secure_sum.ring import Slot
-from fedweave_core.protocol.start import Start
+from fedweave_core.protocol.start import Blend, Start
 
 LOSS = Slot(name="loss", length=2, bound=2.0**48)  # samples, and their summed loss
 MAX_LOSS = 1e6
-HITS = "hits"  # for each validated model: samples, correct predictions, and samples * own macro-F1
+# For each validated model: samples, and their sums of hits, own macro-F1 and half the Brier score.
+HITS = "hits"
+HIT_FIELDS = 4
 TALLIES = "tallies"  # for each, a tally by class
-MAX_SQUARE = 1.0  # of one weight's change
+MAX_SQUARE = 1 / 64  # of one weight's change; a wider range would round small ones away
 
 
 class Team(Record):
@@ -40,7 +42,11 @@ class Train(SumRequest[Contribution]):
     round: int
     start: Start
     models: dict[str, NdArray]  # flat weights by modality set
+    average: dict[str, NdArray]  # of recent rounds; if not empty, validated instead of `models`
+    blends: list[Blend]  # under each of which they are validated
     best: dict[str, NdArray]  # if not empty, validated on the same samples
+    best_blend: Blend
+    alone: bool  # whether the network learns the labels by itself, or what the start leaves over
     jobs: dict[str, str]  # each device that trains, and the model that it begins with
     teams: list[Team]
     frozen: list[str]  # modalities whose own weights stay as they are
@@ -48,8 +54,9 @@ class Train(SumRequest[Contribution]):
     config: dict[str, float]  # from the strategy
 
     @property
-    def validated(self) -> list[dict[str, np.ndarray]]:
-        return [self.models, self.best] if self.best else [self.models]
+    def validated(self) -> list[tuple[dict[str, np.ndarray], Blend]]:
+        best = [(self.best, self.best_blend)] if self.best else []
+        return [(self.average or self.models, blend) for blend in self.blends] + best
 
     def changes(self, team: Team) -> Slot:
         return Slot(name=team.name, length=team.squares.length, bound=self.limit * 1.001, bits=32)
@@ -57,12 +64,17 @@ class Train(SumRequest[Contribution]):
     def validation_slots(self) -> tuple[Slot, Slot]:
         count, classes = len(self.validated), len(self.spec.classes)
         return (
-            Slot(name=HITS, length=count * 3, bound=2.0**32),
+            Slot(name=HITS, length=count * HIT_FIELDS, bound=2.0**32),
             Slot(name=TALLIES, length=count * 3 * classes, bound=2.0**32),
         )
 
     def lasting(self) -> Iterable[np.ndarray]:
-        return *dict(self.start).values(), *self.models.values(), *self.best.values()
+        return (
+            *dict(self.start).values(),
+            *self.models.values(),
+            *self.average.values(),
+            *self.best.values(),
+        )
 
     def check_total(self, name: str, total: np.ndarray) -> None:
         if any(team.name == name for team in self.teams):
@@ -70,7 +82,10 @@ class Train(SumRequest[Contribution]):
                 raise ValueError("it is longer than clipped updates can be")
             return
         super().check_total(name, total)
-        if name == HITS and (total.reshape(-1, 3) > total[::3, None] + 1e-3).any():
+        if (
+            name == HITS
+            and (total.reshape(-1, HIT_FIELDS) > total[::HIT_FIELDS, None] + 1e-3).any()
+        ):
             raise ValueError("it has more correct predictions than samples")
         if name == TALLIES:
             check_tallies(total.reshape(len(self.validated), 3, -1))

@@ -25,17 +25,16 @@ class Contest(Record):
 
     modalities: list[str]
     columns: NdArray
-    weights: NdArray  # columns by candidates by classes
-    biases: NdArray  # candidates by classes
+    weights: NdArray  # columns by classifiers by classes
+    biases: NdArray  # classifiers by classes
+    mixes: NdArray  # candidates by classifiers: each candidate's logits are a weighted sum
     by_macro_f1: bool
-    lone: bool = (
-        False  # one device judges, so it sends nothing that depends on which class is which
-    )
+    lone: bool = False  # one device judges, so it sends nothing that tells classes apart
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Of what is summed, besides the samples' weight: tallies, or errors."""
-        count, classes = self.biases.shape
+        count, classes = len(self.mixes), self.biases.shape[1]
         if not self.by_macro_f1:
             return count, len(TEMPERATURES)
         return (count,) if self.lone else (count, 3, classes)

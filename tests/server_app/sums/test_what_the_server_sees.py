@@ -180,7 +180,7 @@ def test_the_one_device_without_a_sensor_has_no_sum_of_its_own(tmp_path, monkeyp
     monkeypatch.setitem(WIDTHS, "wrist", 400)  # so that a sum's rank counts its samples
     fleet = RealFleet(tmp_path, DEVICES)
     fleet.run(rounds=0)
-    (_, both), (_, rest) = fleet.statistics().parts
+    (_, both), (_, rest) = fleet.statistics().parts("train")
     lent = 4 * 72 - both.counts.sum()
     scale = fleet.statistics().scaling.factor[:400]
     scatter = rest.products - np.outer(rest.sums.sum(0), rest.sums.sum(0)) / rest.counts.sum()
