@@ -23,7 +23,7 @@ LEAST_MENDED = 1.5  # errors worth mending, not counting windows that overlap
 # Of the shared model's Brier score: the gain that is enough, and the one that is enough where
 # the device by itself does nearly as well as the shared model.
 CLEAR_GAIN, SLIGHT_GAIN, NEARLY_AS_WELL = 0.25, 0.05, 0.05
-MOST_LOSS = 0.02  # of accuracy, against a network that has trained on these very samples
+MOST_LOSS = 0.05  # of accuracy, against a network that has trained on these very samples
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,12 @@ def choose_personal(
     usual = max(float(np.median(distance[known.any(1)])), 1e-6) if known.any() else 1.0
     near, own = familiarity(distance, usual), own / max(_spread(own, known), 1e-6)
 
+    size = max(_spread(shared, known), 1)
+    # A start that is blended with a network has only a part of the logits' size.
+    stand_in = stand_in * (_spread(shared, known) / max(_spread(stand_in, known), 1e-6))
+
     def outcome(logits: np.ndarray, share: float) -> np.ndarray:
-        return blended(logits, own * max(_spread(logits, known), 1), known, share * near)
+        return blended(logits, own * size, known, share * near)
 
     errors, briers = np.transpose([_losses(outcome(stand_in, s), labels, weights) for s in SHARES])
     predictions = np.array([outcome(shared, share).argmax(1) for share in SHARES])
@@ -71,7 +75,7 @@ def choose_personal(
     best = _best_share(errors, briers, lost <= MOST_LOSS * len(labels), least, len(labels))
     # The whole discriminant's logits are about as large as those of its folds.
     raw_spread = _spread(OwnOpinion(whole, spec, samples.raw, samples.present).logits, known)
-    gain = max(_spread(shared, known), 1) / max(raw_spread, 1e-6)
+    gain = size / max(raw_spread, 1e-6)
     personal = Personal(own=proven, share=SHARES[best], gain=gain, usual_distance=usual)
     return Choice(personal, whole, labels, before, predictions[best])
 
@@ -85,7 +89,7 @@ def _best_share(
     proven = safe & (errors[0] - errors >= mended) & (briers[0] - briers >= gain * briers[0])
     if not proven.any():
         return 0
-    close = np.flatnonzero(proven & (briers <= briers[proven].min() + INDISTINCT * count))
+    close = np.flatnonzero(safe & (briers <= briers[proven].min() + INDISTINCT * count))
     return int(close[np.abs(SHARES[close] - STEADIEST_SHARE).round(6).argmin()])
 
 

@@ -151,3 +151,11 @@ def test_overlap_counts_the_windows_that_share_steps(window, stride, shared):
     signal = Modality(kind="signal", rate=200, window=window, stride=stride)
     sensors = {"wrist": SPEC.sensors["wrist"].model_copy(update={"modality": signal})}
     assert overlap(SPEC.model_copy(update={"sensors": sensors})) == shared
+
+
+def test_a_network_that_is_far_better_than_any_linear_model_is_kept():
+    own = draw(0, np.arange(300) % 3)
+    own.raw[:] += 12 * np.random.default_rng(0).normal(size=own.raw.shape)
+    network, start = 2 * np.eye(3)[own.labels], np.random.default_rng(1).normal(size=(300, 3))
+    choice = choose_personal(own, SPEC, network, start)
+    assert (choice.after == own.labels).mean() > 0.93
