@@ -21,7 +21,10 @@ PRIOR_POWERS = (0.5, 0.25, 0.75, 0.0, 1.0)
 NEGLIGIBLE = 0.01  # of one sample's Brier score
 MAX_EXCESS = 4.0  # of a class mean's own logit, before a candidate gets its temperature
 JOINT_SHARES = (1.0, 0.75, 0.5, 0.25)
-DOUBTED = (0.3, 0.0)  # the weight of a modality's logits, where it is the weak one
+DOUBTED = 0.3  # the weight of a weak modality's logits
+# Below this Brier score, validation has probably seen the people before, and flatters whatever
+# recognises them. What is plausible beforehand then counts in full.
+FLATTERING = 0.1
 TRUSTS = (1.0, 0.1, 0.0)  # of completed samples, relative to `completion.trust`
 
 # Tries contests under a class prior. A verdict is None where there are no validation samples.
@@ -36,6 +39,7 @@ class _Rivals:
     columns: np.ndarray
     classifiers: Sequence[LinearClassifier]
     unvalidated: LinearClassifier  # wins if there are no validation samples
+    plausibility: np.ndarray | float = 1.0  # of each candidate, before validation
     mixed: np.ndarray | None = None  # candidates by classifiers; by default each stands alone
 
     @property
@@ -81,12 +85,14 @@ def choose_solution(
         and (rivals := _solved(members, spec.columns_of(members), parts, centre, spec))
     }
     solved = [*pieces.values(), *joints.values()]
-    winners = dict(zip([*pieces, *joints], _calibrated(solved, judge, prior), strict=True))
+    winners = dict(
+        zip([*pieces, *joints], _calibrated(solved, judge, prior, FLATTERING), strict=True)
+    )
     for name in whole:
         singles[name] = _side_by_side([winners[name, b] for b in blocks(spec.columns[name])])
 
     mixtures = [_mixtures(members, singles, winners.get(members), spec) for members in sets]
-    chosen = _with_best_prior(mixtures, _calibrated(mixtures, judge, prior), judge, log_shares)
+    chosen = _with_best_prior(mixtures, _calibrated(mixtures, judge, prior, 0), judge, log_shares)
     return Solution(centre, prior, singles, {**dict(zip(sets, chosen, strict=True)), **settled})
 
 
@@ -146,17 +152,23 @@ def _solved(
         if real and completed
         else [real or completed]
     )
-    classifiers, unvalidated = [], None
+    classifiers, plausibility, unvalidated = [], [], None
     for moments in options:
         if moments is None or not (pairs := list(solve(moments, centre[columns]))):
             continue
         ridges, discriminants = zip(*pairs, strict=True)
         classifiers += [*ridges, *(_moderated(linear, moments) for linear in discriminants)]
+        penalties = np.array(PENALTIES[-len(pairs) :])
+        plausibility += (
+            2 * np.exp(-(np.log10(penalties) ** 2) / 2).tolist()
+        )  # most at a penalty of 1
         # With nothing to validate on, trust least, and regularise by the features per sample.
         crowding = max(len(columns) / moments.counts.sum(), 0.1)
-        guess = int(np.abs(np.log(np.array(PENALTIES[-len(pairs) :]) / crowding)).argmin())
+        guess = int(np.abs(np.log(penalties / crowding)).argmin())
         unvalidated = discriminants[guess] * 0.25
-    return _Rivals(members, columns, classifiers, unvalidated) if unvalidated else None
+    return unvalidated and _Rivals(
+        members, columns, classifiers, unvalidated, np.array(plausibility)
+    )
 
 
 def _mixtures(
@@ -169,14 +181,16 @@ def _mixtures(
     count = len(members)
     classifiers = [_side_by_side([singles[m] * (m == own) for m in members]) for own in members]
     each, even = np.eye(count), np.ones((1, count))
-    doubts = [even - (1 - weight) * each for weight in DOUBTED if count > 1]
-    mixes = np.unique(np.vstack([even, each, *doubts]), axis=0)
+    doubts = [even - (1 - DOUBTED) * each, even - each, each] if count > 1 else []
+    mixes = np.unique(np.vstack([even, *doubts]), axis=0)
+    plausibility = np.maximum(mixes.min(1), 0.1)
     unvalidated = joint or reduce(add, classifiers)
     if joint:
         classifiers.append(joint)
         shares = np.array(JOINT_SHARES)[:, None]
         mixes = np.block([[mixes, np.zeros((len(mixes), 1))], [(1 - shares) * even, shares]])
-    return _Rivals(members, spec.columns_of(members), classifiers, unvalidated, mixes)
+        plausibility = np.append(plausibility, np.ones(len(shares)))
+    return _Rivals(members, spec.columns_of(members), classifiers, unvalidated, plausibility, mixes)
 
 
 def _moderated(linear: LinearClassifier, moments: Moments) -> LinearClassifier:
@@ -194,11 +208,12 @@ def _side_by_side(linears: Sequence[LinearClassifier]) -> LinearClassifier:
 
 
 def _calibrated(
-    rivals: Sequence[_Rivals], judge: Judge, prior: np.ndarray
+    rivals: Sequence[_Rivals], judge: Judge, prior: np.ndarray, least_error: float
 ) -> list[LinearClassifier]:
     """For each contest, the mean of its good candidates, each at its best temperature.
 
     Validation cannot tell close candidates apart, and their mean is steadier than any of them.
+    A score under `least_error` is taken to be as uncertain as that one.
     """
     winners = []
     for own, verdict in zip(rivals, judge([own.contest() for own in rivals], prior), strict=True):
@@ -206,8 +221,10 @@ def _calibrated(
             winners.append(own.unvalidated)
             continue
         errors = verdict.errors.min(1)
-        standard_error = np.sqrt((errors.min() + 1 / verdict.samples) / verdict.samples)
-        shares = np.exp((errors.min() - errors) / standard_error)
+        least = errors.min()
+        standard_error = np.sqrt((max(least, least_error) + 1 / verdict.samples) / verdict.samples)
+        shares = np.exp((least - errors) / standard_error)
+        shares *= own.plausibility ** (FLATTERING / max(least, FLATTERING))
         # When validation makes no mistake, sharper always scores better, but proves nothing.
         mildest = (verdict.errors <= errors[:, None] + NEGLIGIBLE / verdict.samples).argmax(1)
         factors = shares / shares.sum() * TEMPERATURES[mildest]
