@@ -60,22 +60,19 @@ def choose_personal(
     proven = whole.model_copy(update={"counts": whole.counts * (validated >= LEAST_VALIDATED)})
     known &= validated >= LEAST_VALIDATED
     usual = max(float(np.median(distance[known.any(1)])), 1e-6) if known.any() else 1.0
-    near, own = familiarity(distance, usual), own / max(_spread(own, known), 1e-6)
+    near = familiarity(distance, usual)
 
-    size = max(_spread(shared, known), 1)
+    gain = max(_spread(shared, known), 1) / max(_spread(own, known), 1e-6)
     # A start that is blended with a network has only a part of the logits' size.
     stand_in = stand_in * (_spread(shared, known) / max(_spread(stand_in, known), 1e-6))
 
     def outcome(logits: np.ndarray, share: float) -> np.ndarray:
-        return blended(logits, own * size, known, share * near)
+        return blended(logits, gain * own, known, share * near)
 
     errors, briers = np.transpose([_losses(outcome(stand_in, s), labels, weights) for s in SHARES])
     predictions = np.array([outcome(shared, share).argmax(1) for share in SHARES])
     lost = (predictions != labels) @ weights - (before != labels) @ weights
     best = _best_share(errors, briers, lost <= MOST_LOSS * len(labels), least, len(labels))
-    # The whole discriminant's logits are about as large as those of its folds.
-    raw_spread = _spread(OwnOpinion(whole, spec, samples.raw, samples.present).logits, known)
-    gain = size / max(raw_spread, 1e-6)
     personal = Personal(own=proven, share=SHARES[best], gain=gain, usual_distance=usual)
     return Choice(personal, whole, labels, before, predictions[best])
 
