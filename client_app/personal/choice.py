@@ -62,9 +62,9 @@ def choose_personal(
     usual = max(float(np.median(distance[known.any(1)])), 1e-6) if known.any() else 1.0
     near = familiarity(distance, usual)
 
-    gain = max(_spread(shared, known), 1) / max(_spread(own, known), 1e-6)
+    gain = max(_margin(shared, known), 1) / max(_margin(own, known), 1e-6)
     # A start that is blended with a network has only a part of the logits' size.
-    stand_in = stand_in * (_spread(shared, known) / max(_spread(stand_in, known), 1e-6))
+    stand_in = stand_in * (_margin(shared, known) / max(_margin(stand_in, known), 1e-6))
 
     def outcome(logits: np.ndarray, share: float) -> np.ndarray:
         return blended(logits, gain * own, known, share * near)
@@ -109,10 +109,11 @@ def _losses(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tupl
     return weights @ (logits.argmax(1) != labels), weights @ np.einsum("ij,ij->i", misses, misses)
 
 
-def _spread(logits: np.ndarray, known: np.ndarray) -> float:
-    """The standard deviation of a sample's logits over the known classes."""
-    means = (logits * known).sum(1, keepdims=True) / np.maximum(known.sum(1, keepdims=True), 1)
-    return float(np.sqrt((((logits - means) * known) ** 2).sum() / max(known.sum(), 1)))
+def _margin(logits: np.ndarray, known: np.ndarray) -> float:
+    """How far the best known class leads the second, on average."""
+    rows = known.sum(1) > 1
+    best_two = np.partition(np.where(known, logits, -np.inf)[rows], -2, axis=1)[:, -2:]
+    return float(np.diff(best_two).sum() / max(rows.sum(), 1))
 
 
 def _class_balance(labels: np.ndarray) -> np.ndarray:
