@@ -10,43 +10,27 @@ from client_app.learning.local_sums import part_weights, scale_sums, standard_su
 from fedweave_core.modality import set_name
 from fedweave_core.protocol.messages.trial import Contest, Verdict
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.protocol.moments import mean_and_scale
+from fedweave_core.protocol.moments import Moments, Part, mean_and_scale
 from fedweave_core.protocol.planning import completed, joinable, plan_covariances
 from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES
 from models.linear_start import Scaling, Solution
-from models.start_selection import choose_solution
+from models.start_selection import choose_solution, repeating
 
 
 def solve_alone(
-    modalities: Sequence[str], training: SampleArrays, validation: SampleArrays, spec: ModelSpec
+    modalities: Sequence[str],
+    training: SampleArrays,
+    validation: SampleArrays,
+    spec: ModelSpec,
+    spared: bool,
 ) -> Solution:
-    """The same steps that the fleet takes through its sums."""
-    scaling, joint = Scaling.without_data(spec), joinable(modalities, spec)
-    real = training.trust == 1
+    """The same steps that the fleet takes through its sums. `spared` validation joins at last."""
+    scaling = Scaling.without_data(spec)
     for name in modalities:
         own = training.select(training.present[:, spec.modalities.index(name)])
         if len(own.labels):
             sums = scale_sums(own.raw[:, spec.columns[name]], own.owners, own.digests, veil="")
             scaling = scaling.standardising(spec, name, *mean_and_scale(*sums))
-
-    selections = {
-        set_name(members): real[:, spec.places_of(members)].all(1)
-        for members in filter(None, [joint, *([name] for name in modalities)])
-    }
-    for name in modalities:
-        selections[completed(name)] = (training.present & ~real)[:, spec.modalities.index(name)]
-    classes = {
-        key: np.flatnonzero(np.bincount(training.labels[rows]) >= MIN_SUMMED_SAMPLES).tolist()
-        for key, rows in selections.items()
-    }
-    names = np.array(spec.modalities)
-    held = [set(names[row].tolist()) for row in np.unique(real, axis=0)]
-    parts = []
-    plan = plan_covariances(spec, modalities, joint, held, classes)
-    for part in plan.parts:
-        weights = part_weights(plan, part, training, spec)
-        moments = standard_sums(part, training, weights, scaling.mean, scaling.factor)
-        parts.append((part, moments.in_raw_units(part, scaling.mean, scaling.factor)))
 
     reach = scaling.reach(spec)
     centred, ones = (
@@ -59,4 +43,35 @@ def solve_alone(
             c.verdict(contest_sums(c, validation, centred, prior, ones, spec)) for c in contests
         ]
 
-    return choose_solution(parts, spec, scaling.mean, judge)
+    first, again = repeating(judge)
+    parts = _parts(modalities, training, scaling, spec)
+    solution = choose_solution(parts, spec, scaling.mean, first)
+    if not spared:
+        return solution
+    parts += _parts(modalities, validation, scaling, spec)
+    return choose_solution(parts, spec, scaling.mean, again)
+
+
+def _parts(
+    modalities: Sequence[str], samples: SampleArrays, scaling: Scaling, spec: ModelSpec
+) -> list[tuple[Part, Moments]]:
+    joint, real = joinable(modalities, spec), samples.trust == 1
+    selections = {
+        set_name(members): real[:, spec.places_of(members)].all(1)
+        for members in filter(None, [joint, *([name] for name in modalities)])
+    }
+    for name in modalities:
+        selections[completed(name)] = (samples.present & ~real)[:, spec.modalities.index(name)]
+    classes = {
+        key: np.flatnonzero(np.bincount(samples.labels[rows]) >= MIN_SUMMED_SAMPLES).tolist()
+        for key, rows in selections.items()
+    }
+    names = np.array(spec.modalities)
+    held = [set(names[row].tolist()) for row in np.unique(real, axis=0)]
+    parts = []
+    plan = plan_covariances(spec, modalities, joint, held, classes)
+    for part in plan.parts:
+        weights = part_weights(plan, part, samples, spec)
+        moments = standard_sums(part, samples, weights, scaling.mean, scaling.factor)
+        parts.append((part, moments.in_raw_units(part, scaling.mean, scaling.factor)))
+    return parts

@@ -19,7 +19,9 @@ from server_app.start.trial import fleet_judge
 from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import Summation
 
-MOST_SPARED_NUMBERS = 4_000_000  # 16 MB; a larger second sum is not worth its upload
+# A sum of validation samples is worth an upload of 16 MB, and more if they are a large share.
+MOST_SPARED_NUMBERS = 4_000_000
+LARGE_SPARED_SHARE = 0.25
 
 
 class StartBuilder:
@@ -58,8 +60,10 @@ class StartBuilder:
             )
         elif self.closed_form:
             unsummed = [name for name in spec.modalities if name not in statistics.modalities]
-            own = solved_by_owners(self.fleet, unsummed, scaling.mean)
-            start = self._chosen(statistics, scaling, own)
+            tried = final = solved_by_owners(self.fleet, unsummed, scaling.mean, ["train"])
+            if tried.singles and self._spares_validation:
+                final = solved_by_owners(self.fleet, unsummed, scaling.mean, ["train", "val"])
+            start = self._chosen(statistics, scaling, tried, final)
         else:
             start = assemble_start(spec, scaling)
         for name, covered in zip(spec.modalities, start.covered, strict=True):
@@ -92,18 +96,24 @@ class StartBuilder:
 
     def renewed(self, statistics: Statistics, start: Start) -> Start:
         """The start from all totals. The scaling stays, as the network was trained on it."""
-        own = set(self.fleet.spec.modalities) - statistics.modalities
-        return self._chosen(
-            statistics, _scaling_of(start), solution_in(start, self.fleet.spec, own)
-        )
+        spec = self.fleet.spec
+        own = set(spec.modalities) - statistics.modalities
+        final = solution_in(start, spec, own)
+        tried = solution_in(self.trial_start, spec, own) if self.trial_start else final
+        return self._chosen(statistics, _scaling_of(start), tried, final)
+
+    @property
+    def _spares_validation(self) -> bool:
+        """With a thinned panel there are so many samples that a few more change nothing."""
+        fleet = self.fleet
+        spared = {fleet.devices[name].declared.spares_validation for name in fleet.validators}
+        return spared == {True} and fleet.panel == 1 and self.closed_form and not self.private
 
     def _summable(self, devices: Set[str], modalities: Sequence[str]) -> list[Summable]:
         """The training samples, and the validation samples too if fedweave took them from those."""
         fleet, names = self.fleet, sorted(devices)
         training = Summable.of(SamplesBySet(fleet, "train", names), modalities, fleet.spec)
-        spared = all(fleet.devices[name].declared.spares_validation for name in fleet.validators)
-        # With a thinned panel there are so many samples that a few more change nothing.
-        if not (spared and self.closed_form and fleet.panel == 1) or self.private:
+        if not self._spares_validation:
             return [training]
         validation = Summable.of(SamplesBySet(fleet, "val", names), training.shared, fleet.spec)
         return [training, validation] if validation.shared else [training]
@@ -128,7 +138,9 @@ class StartBuilder:
         """False if there were training samples to sum, and that failed."""
         for own in sums:
             plan, spared = self._plan(census, own, scaling), own.held.split == "val"
-            if not plan.parts or (spared and plan.length > MOST_SPARED_NUMBERS):
+            share = own.held.everything.total() / sum(s.held.everything.total() for s in sums)
+            costly = plan.length > MOST_SPARED_NUMBERS and share < LARGE_SPARED_SHARE
+            if not plan.parts or (spared and costly):
                 break
             if not extend_statistics(statistics, self.summation, own.held, plan, scaling):
                 return spared
@@ -136,20 +148,25 @@ class StartBuilder:
                 self.checkpoints.save_statistics(statistics)
         return True
 
-    def _chosen(self, statistics: Statistics, scaling: Scaling, given: Solution) -> Start:
-        """Validation samples first make the choices, and then go into the start themselves."""
+    def _chosen(
+        self, statistics: Statistics, scaling: Scaling, tried: Solution, final: Solution
+    ) -> Start:
+        """Validation samples first make the choices, and then go into the start themselves.
+
+        `tried` and `final` are what sole owners have solved, without and with those samples.
+        """
         spec, (judge, again) = self.fleet.spec, repeating(fleet_judge(self.summation, scaling))
 
-        def solved(judge: Judge, *splits: Split) -> Start:
+        def solved(judge: Judge, given: Solution, *splits: Split) -> Start:
             solution = choose_solution(statistics.parts(*splits), spec, scaling.mean, judge, given)
             return assemble_start(spec, scaling, solution)
 
-        start = solved(judge, "train")
-        if not statistics.holds_validation:
+        start = solved(judge, tried, "train")
+        if final is tried and not statistics.holds_validation:
             return start
         self.trial_start = start
         self.checkpoints.save_trial_start(start)
-        return solved(again, "train", "val")
+        return solved(again, final, "train", "val")
 
 
 def _scaling_of(start: Start) -> Scaling:

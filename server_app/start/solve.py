@@ -9,6 +9,7 @@ from fedweave_core.errors import RunError
 from fedweave_core.modality import set_members
 from fedweave_core.progress import log
 from fedweave_core.protocol.messages.solve import OwnClassifier, SolveAlone
+from fedweave_core.samples import Split
 from models.linear_start import LinearClassifier, Solution
 from server_app.nodes.fleet import Fleet
 from server_app.nodes.traffic import array_bytes
@@ -16,7 +17,9 @@ from server_app.sums.coverage import SamplesBySet
 from server_app.sums.summation import ATTEMPTS
 
 
-def solved_by_owners(fleet: Fleet, modalities: Sequence[str], centre: np.ndarray) -> Solution:
+def solved_by_owners(
+    fleet: Fleet, modalities: Sequence[str], centre: np.ndarray, splits: Sequence[Split]
+) -> Solution:
     """Each modality's classifiers, from the device that has the most samples of it."""
     singles: dict[str, LinearClassifier] = {}
     sets: dict[tuple[str, ...], LinearClassifier] = {}
@@ -28,13 +31,14 @@ def solved_by_owners(fleet: Fleet, modalities: Sequence[str], centre: np.ndarray
     for name in modalities:
         if rows := held.having([name]).rows:
             owners[owner := max(sorted(rows), key=rows.__getitem__)].append(name)
-            log.info("Only %s has enough of '%s', so it solves for it by itself.", owner, name)
+            if "val" not in splits:
+                log.info("Only %s has enough of '%s', so it solves for it by itself.", owner, name)
 
     for attempt in range(ATTEMPTS):
         if attempt:
             fleet.settle()
         requests = {
-            node: SolveAlone(**fleet.data_fields, owners=asked, centre=centre)
+            node: SolveAlone(**fleet.data_fields, owners=asked, centre=centre, splits=list(splits))
             for node, hosted in fleet.hosted.items()
             if (asked := {device: names for device, names in owners.items() if device in hosted})
         }

@@ -5,6 +5,7 @@ from typing import Any
 from fedweave_core.modality import set_members
 from fedweave_core.protocol.messages.base import DataRequest
 from fedweave_core.protocol.record import NdArray, Record, checked_array
+from fedweave_core.samples import Split
 
 _LARGEST = 1e30
 
@@ -28,6 +29,7 @@ class SolveAlone(DataRequest[Solved]):
 
     owners: dict[str, list[str]]  # devices, and their modalities
     centre: NdArray
+    splits: list[Split]  # to solve from. The choices are always made without validation samples.
 
     def read(self, reply: Any) -> Solved:
         solved, classes = Solved.model_validate(reply), len(self.spec.classes)

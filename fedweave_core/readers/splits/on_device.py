@@ -23,7 +23,7 @@ def split_device(samples: Sequence[Facts], instruction: Instruction) -> list[Spl
             # The test never shares a group with training. Validation may, if it must.
             if side == "test" or held or not instruction.validates_within:
                 continue
-        _hold_out_units(samples, sides, side, alone=instruction.alone)
+        _hold_out_units(samples, sides, side, instruction)
     return sides
 
 
@@ -34,8 +34,9 @@ def _whole_groups(training: Sequence[Facts], side: Split, instruction: Instructi
 
 
 def _hold_out_units(
-    samples: Sequence[Facts], sides: list[Split | None], side: Split, *, alone: bool
+    samples: Sequence[Facts], sides: list[Split | None], side: Split, instruction: Instruction
 ) -> None:
+    alone = instruction.alone
     training = [sample for sample, own in zip(samples, sides, strict=True) if own == "train"]
 
     def take(small: SmallClasses) -> None:
@@ -45,7 +46,14 @@ def _hold_out_units(
 
     # If every device of a fleet gave up one of a class's two units, half of all would be gone.
     small: SmallClasses = "one" if alone else "by chance"
-    if any(sample.span for sample in training):
+    is_cut = any(sample.span for sample in training)
+    if is_cut and instruction.carves == ["val"] and not (alone or training[0].group):
+        # Nothing else is held out, the start gets these back, and another recording is the
+        # nearest thing to another person. A recording's own end validates almost perfectly.
+        take("one")
+        if side in sides:
+            return
+    if is_cut:
         take("one" if alone and side == "test" else "none")
         hold_out_ends(samples, sides, side)
     if side not in sides:
