@@ -203,24 +203,27 @@ class Rounds:
         )
         return self.settings.validate_every or (1 if everyone else DEFAULT_VALIDATE_EVERY)
 
-    def _close_record(self, validated: RoundResult | None) -> None:
+    def _close_record(self, result: RoundResult | None) -> None:
         """Finish the previous round's line, now that its model has been out for validation."""
         state, record = self.state, dict(self.state.record)
-        scores = validated.scores if validated else []
+        validated = result.validated if result else []
         model = replace(state.model, models=state.average or state.model.models)
         challenger = Candidate(state.round, model)
-        if validated and scores:
-            challenger = replace(challenger, score=scores[0], blend=validated.blend)
+        if result and validated:
+            challenger = replace(challenger, score=validated[0].score, blend=result.blend)
         # Choosing a round by its validation score would spend privacy.
         if state.best is None or self.budget or not self.fleet.validators:
             state.best = challenger
-        elif validated:
+        elif result:
             gain = False
-            if scores:
-                state.best, gain = better(state.best, challenger, scores, validated.errors)
+            if validated:
+                state.best, gain = better(state.best, challenger, *validated)
             state.notes.idle_validations = 0 if gain else state.notes.idle_validations + 1
-        if scores:
-            record |= {"val_accuracy": scores[0].accuracy, "val_macro_f1": scores[0].macro_f1}
+        if validated:
+            record |= {
+                "val_accuracy": challenger.score.accuracy,
+                "val_macro_f1": challenger.score.macro_f1,
+            }
         if state.round:
             self.run.folder.add_metrics(record)
         else:

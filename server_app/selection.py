@@ -1,19 +1,20 @@
 """Keep the round that validates best, and tell when further rounds are of no use."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fedweave_core.metrics import Score
 from fedweave_core.protocol.start import ADDED, Blend
 from fedweave_core.stored.model_file import StoredModel
 
 # Validations in a row without a gain, after which a run with `rounds` unset ends.
-PATIENCE_WITH_THE_START = 10
-PATIENCE_WITH_A_BLEND = 6
+PATIENCE_WITH_THE_START = 10  # alone, or in a blend
 PATIENCE = 20
 
 FEWEST_MENDED = 4  # validation samples; fewer could all go one way by chance
+SCATTERS = 1.5
+CLEAR_LEAD = 0.05  # is enough, however few groups it rests on
 LEAST_GAIN = 0.01  # of a blend's Brier score
 
 UNSCORED = Score(0, 0.0, None)
@@ -33,33 +34,40 @@ class Candidate:
         return self.round == 0 and self.model.start.closed_form
 
 
-def better(
-    best: Candidate, challenger: Candidate, scores: Sequence[Score], errors: Sequence[float]
-) -> tuple[Candidate, bool]:
-    """The winner, and whether it is a gain.
+class Validated(NamedTuple):
+    """How a model did on the validation samples."""
 
-    `scores` and `errors` (Brier scores) are the challenger's and then the best's. Both were
-    validated on the same samples just now, so an absent device tips nothing.
+    score: Score
+    brier: float = 0.0
+    scatter: float = 0.0  # the standard error of its gain in accuracy over the start
+
+
+def better(
+    best: Candidate, challenger: Candidate, new: Validated, old: Validated
+) -> tuple[Candidate, bool]:
+    """The winner, and whether it is a gain. `new` is the challenger's, and `old` the best's.
+
+    Both were validated on the same samples just now, so an absent device tips nothing.
     """
-    new, old = map(_merit, scores)
+    lead = _merit(new.score) - _merit(old.score)
     if best.is_the_start:
-        wins = gain = new > old + _margin(scores[1])
+        # A recording's windows go right or wrong together, so one of them can fake a gain.
+        wins = gain = lead > max(_margin(old.score), min(SCATTERS * new.scatter, CLEAR_LEAD))
     elif best.blend != ADDED:  # blends differ in few predictions, so those would choose by luck
-        wins = gain = errors[0] < errors[1] * (1 - LEAST_GAIN)
+        wins = gain = new.brier < old.brier * (1 - LEAST_GAIN)
     else:
-        wins, gain = new >= old, new > old
+        wins, gain = lead >= 0, lead > 0
     if wins:
-        return replace(challenger, score=scores[0]), gain
-    keeps_score = scores[1].macro_f1 is None and best.score.macro_f1 is not None
-    return best if keeps_score else replace(best, score=scores[1]), False
+        return replace(challenger, score=new.score), gain
+    keeps_score = old.score.macro_f1 is None and best.score.macro_f1 is not None
+    return best if keeps_score else replace(best, score=old.score), False
 
 
 def is_hopeless(best: Candidate, idle_validations: int) -> bool:
     if not best.is_the_start and best.blend == ADDED:
         return idle_validations >= PATIENCE
     unbeatable = best.score.samples and _merit(best.score) + _margin(best.score) >= 1
-    patience = PATIENCE_WITH_THE_START if best.is_the_start else PATIENCE_WITH_A_BLEND
-    return bool(unbeatable) or idle_validations >= patience
+    return bool(unbeatable) or idle_validations >= PATIENCE_WITH_THE_START
 
 
 def _merit(score: Score) -> float:

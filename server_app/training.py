@@ -14,7 +14,7 @@ from fedweave_core.stored.model_file import StoredModel
 from models.blending import BLENDS
 from server_app.nodes.fleet import Fleet, device_id
 from server_app.nodes.traffic import array_bytes
-from server_app.selection import Candidate
+from server_app.selection import Candidate, Validated
 from server_app.sums.disclosures import ROUND_TOPIC
 from server_app.sums.summation import Summation, Summed, Wanted
 from server_app.teams import Pooling, form_teams
@@ -30,8 +30,7 @@ class RoundResult:
 
     totals: list[Total]
     loss: float | None
-    scores: list[Score]  # of the round's model, and then of the best so far; none if that failed
-    errors: list[float]  # their Brier scores
+    validated: list[Validated]  # the round's model, and then the best so far; none if that failed
     blend: Blend  # that suits the round's model best, and is in its score
 
     @property
@@ -109,14 +108,12 @@ class Training:
                 fleet.requests.drop(device, reply.dropped[device][:200])
         sums = outcome.totals
         samples, loss = sums[LOSS.name].values if LOSS.name in sums else (0, 0)
-        errors, tried = _errors(sums, len(request.validated)), len(request.blends)
-        chosen = int(np.argmin(errors[:tried]))
-        scores = _scores(sums, len(request.validated)) if HITS in sums else []
+        validated, tried = _validated(sums, len(request.validated)), len(request.blends)
+        chosen = min(range(tried), key=lambda index: validated[index].brier) if validated else 0
         return RoundResult(
             totals=[_total(team, request, sums, fleet) for team in plan.teams if team.name in sums],
             loss=float(loss / samples) if samples else None,
-            scores=scores and [scores[chosen], *scores[tried:]],
-            errors=[errors[chosen], *errors[tried:]],
+            validated=validated and [validated[chosen], *validated[tried:]],
             blend=request.blends[chosen],
         )
 
@@ -169,20 +166,20 @@ def _total(team: Team, request: Train, sums: Mapping[str, Summed], fleet: Fleet)
     return Total(team.where, mean, variance, samples)
 
 
-def _errors(sums: Mapping[str, Summed], count: int) -> list[float]:
-    """Summed Brier scores. The sums' rounding must not break a tie."""
-    hits = sums[HITS].values if HITS in sums else np.zeros(count * HIT_FIELDS)
-    return hits.reshape(count, HIT_FIELDS)[:, -1].round(3).tolist()
-
-
-def _scores(sums: Mapping[str, Summed], count: int) -> list[Score]:
+def _validated(sums: Mapping[str, Summed], count: int) -> list[Validated]:
     """Without counts by class, macro-F1 is known only where one device has all the samples."""
-    if TALLIES in sums:
-        scores = list(map(score, sums[TALLIES].values.reshape(count, 3, -1)))
-        return scores if scores[0].samples else []
     if not (hits := sums.get(HITS)) or not hits.values[0]:
         return []
+    rows = hits.values.reshape(count, HIT_FIELDS).tolist()
+    if TALLIES in sums and sums[TALLIES].values.any():
+        scores = list(map(score, sums[TALLIES].values.reshape(count, 3, -1)))
+    else:
+        lone = len(hits.devices) == 1
+        scores = [
+            Score(round(n), round(right) / n, f1 / n if lone else None) for n, right, f1, *_ in rows
+        ]
+    # The sums' rounding must not break a tie.
     return [
-        Score(round(n), round(right) / n, macro_f1 / n if len(hits.devices) == 1 else None)
-        for n, right, macro_f1, _ in hits.values.reshape(count, -1).tolist()
+        Validated(own, round(brier, 3), squares**0.5 / n)
+        for own, (n, *_, brier, squares) in zip(scores, rows, strict=True)
     ]

@@ -42,8 +42,8 @@ def train(request: Train, bench: Workbench) -> Contribution:
 def _validate(request: Train, bench: Workbench) -> Vectors:
     tallies, errors = bench.evaluator(request.start).validate(request.validated)
     hits = [
-        (n, n * accuracy, n * (macro_f1 or 0), brier / 2)
-        for (n, accuracy, macro_f1), brier in zip(map(score, tallies), errors, strict=True)
+        (n, n * accuracy, n * (macro_f1 or 0), *own)
+        for (n, accuracy, macro_f1), own in zip(map(score, tallies), errors, strict=True)
     ]
     return {HITS: np.ravel(hits), TALLIES: tallies.ravel()}
 

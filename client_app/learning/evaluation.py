@@ -30,12 +30,15 @@ class Evaluator:
     def validate(
         self, candidates: Sequence[tuple[Mapping[str, np.ndarray], Blend]]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each, a tally and the summed Brier score.
+        """For each, a tally, and the last two fields of `HITS`.
 
         The best network so far was one of the last call's, and costs nothing.
         """
-        samples, labels = self.encoded("val"), self.splits["val"].labels
+        samples, own = self.encoded("val"), self.splits["val"]
+        labels = own.labels
         start, classes = self.classifier.start_logits(samples), len(self.classifier.spec.classes)
+        cells = np.unique(np.c_[own.owners, own.groups, labels], axis=0, return_inverse=True)[1]
+        start_hits = (start.argmax(1) == labels).astype(float)
         known, self._validated, tallies, errors = self._validated, [], [], []
         for models, (of_start, of_network) in candidates:
             network = next((z for m, z in self._validated + known if _equal(m, models)), None)
@@ -44,7 +47,9 @@ class Evaluator:
             self._validated.append((models, network))
             logits = of_start * start + of_network * network
             tallies.append(tally(labels, logits.argmax(1), classes))
-            errors.append(brier_scores(logits.T[None], labels).sum(dtype=float))
+            gains = np.bincount(cells, (logits.argmax(1) == labels) - start_hits)
+            brier = brier_scores(logits.T[None], labels).sum(dtype=float)
+            errors.append((brier / 2, gains @ gains))
         return np.array(tallies), np.array(errors)
 
     def predict(

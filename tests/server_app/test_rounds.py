@@ -10,7 +10,7 @@ from fedweave_core.metrics import Score
 from fedweave_core.protocol.messages.deliver import Deliver
 from fedweave_core.protocol.messages.train import Train
 from fedweave_core.stored.model_file import StoredModel
-from server_app.selection import PATIENCE_WITH_THE_START, Candidate, better
+from server_app.selection import PATIENCE_WITH_THE_START, Candidate, Validated, better
 from tests.toy import RealFleet, final_state, metrics, round_of
 
 pytestmark = pytest.mark.usefixtures("impatient")
@@ -59,14 +59,17 @@ def test_a_round_must_beat_the_start_by_a_standard_error(train):
     model = StoredModel.read(train(rounds=0).folder)
     start, later, challenger = (Candidate(number, model) for number in (0, 3, 4))
 
-    def winner(best, macro_f1):
-        found, gain = better(
-            best, challenger, [Score(100, 0, macro_f1), Score(100, 0, 0.8)], [0, 0]
-        )
+    def winner(best, macro_f1, brier=0.0, scatter=0.0):
+        new = Validated(Score(100, 0, macro_f1), brier, scatter)
+        found, gain = better(best, challenger, new, Validated(Score(100, 0, 0.8), 10))
         return found.round, gain
 
     assert [winner(start, f1) for f1 in (0.839, 0.841)] == [(0, False), (4, True)]
     assert [winner(later, f1) for f1 in (0.79, 0.8, 0.81)] == [(3, False), (4, False), (4, True)]
+    # A gain that rests on one recording needs to be larger.
+    assert [winner(start, f1, scatter=0.04) for f1 in (0.849, 0.851)] == [(0, False), (4, True)]
+    blend = Candidate(3, model, blend=(0.75, 0.5))
+    assert [winner(blend, 0.9, 9.95), winner(blend, 0.7, 9.85)] == [(3, False), (4, True)]
 
 
 def test_rounds_are_still_judged_when_a_device_of_three_is_gone(tmp_path):

@@ -11,9 +11,10 @@ from fedweave_core.protocol.start import Blend, Start
 
 LOSS = Slot(name="loss", length=2, bound=2.0**48)  # samples, and their summed loss
 MAX_LOSS = 1e6
-# For each validated model: samples, and their sums of hits, own macro-F1 and half the Brier score.
+# For each validated model: samples; their sums of hits, own macro-F1 and half the Brier score;
+# and the summed squares of the hits that it gains over the start, by group and class.
 HITS = "hits"
-HIT_FIELDS = 4
+HIT_FIELDS = 5
 TALLIES = "tallies"  # for each, a tally by class
 MAX_SQUARE = 1 / 64  # of one weight's change; a wider range would round small ones away
 
@@ -64,7 +65,7 @@ class Train(SumRequest[Contribution]):
     def validation_slots(self) -> tuple[Slot, Slot]:
         count, classes = len(self.validated), len(self.spec.classes)
         return (
-            Slot(name=HITS, length=count * HIT_FIELDS, bound=2.0**32),
+            Slot(name=HITS, length=count * HIT_FIELDS, bound=2.0**36),
             Slot(name=TALLIES, length=count * 3 * classes, bound=2.0**32),
         )
 
@@ -84,7 +85,7 @@ class Train(SumRequest[Contribution]):
         super().check_total(name, total)
         if (
             name == HITS
-            and (total.reshape(-1, HIT_FIELDS) > total[::HIT_FIELDS, None] + 1e-3).any()
+            and (total.reshape(-1, HIT_FIELDS)[:, :-1] > total[::HIT_FIELDS, None] + 1e-3).any()
         ):
             raise ValueError("it has more correct predictions than samples")
         if name == TALLIES:

@@ -116,13 +116,14 @@ def test_one_log_with_labelled_stretches_is_split_in_time(read, tmp_path, labels
     assert list(sides_by(table.labels, table.splits).values()) == [SIDES, SIDES]
 
 
-def test_a_real_device_with_two_recordings_a_class_does_not_validate_on_half(read, tmp_path):
+def test_a_real_device_with_two_recordings_a_class_validates_on_one_of_them(read, tmp_path):
     for n in range(5):
         np.save(tmp_path / f"{n}.npy", np.arange(400) + 1000 * n)
     rows = "".join(f"{'ab'[n % 2]},{n}.npy,{'train' if n < 4 else 'test'}\n" for n in range(5))
     wrist = {"kind": "signal", "window": 20, "stride": 10}
     table = read("label,wrist,split\n" + rows, {"wrist": wrist}, own_device=True)
-    assert (table.splits.count("train"), table.splits.count("val")) == (4 * 32, 4 * 6)
+    assert (table.splits.count("train"), table.splits.count("val")) == (2 * 39, 2 * 39)
+    assert {len(sides) for sides in sides_by(table.source_rows, table.splits).values()} == {1}
 
 
 def sides_of_rows(table):
