@@ -25,28 +25,43 @@ PENALTIES = np.logspace(-3, 1.5, 10)
 CLASS_WEIGHT_POWERS = (0.0, 0.5, 1.0)
 
 
-def ridge_macro_f1(features: np.ndarray, labels: np.ndarray, splits: np.ndarray) -> float:
-    """The test score of the ridge that validates best."""
-    train, classes = splits == "train", labels.max() + 1
+def ridge_predictions(
+    features: np.ndarray, labels: np.ndarray, train: np.ndarray, power: float
+) -> list[np.ndarray]:
+    """For every sample, at each penalty, the strongest first."""
     spread = features[train].std(0)
     standard = (features - features[train].mean(0)) / np.where(spread > 0, spread, np.inf)
-    results = []
-    for power in CLASS_WEIGHT_POWERS:
-        weights = np.bincount(labels[train])[labels[train]] ** -power
-        weights /= weights.sum()
-        targets = np.eye(classes)[labels[train]]
-        centred = standard - weights @ standard[train]
-        weighted = centred[train].T * weights
-        strengths, axes = np.linalg.eigh(weighted @ centred[train])
-        moments = axes.T @ (weighted @ targets)
-        for penalty in PENALTIES[::-1]:
-            outputs = centred @ (axes @ (moments / (strengths + penalty)[:, None]))
-            predictions = (outputs + weights @ targets).argmax(1)
-            sides = (splits == "val", splits == "test")
-            results.append(
-                [score(tally(labels[s], predictions[s], classes)).macro_f1 for s in sides]
-            )
-    return max(results, key=lambda result: result[0])[1]
+    weights = np.bincount(labels[train])[labels[train]] ** -power
+    weights /= weights.sum()
+    targets = np.eye(labels.max() + 1)[labels[train]]
+    centred = standard - weights @ standard[train]
+    weighted = centred[train].T * weights
+    strengths, axes = np.linalg.eigh(weighted @ centred[train])
+    moments = axes.T @ (weighted @ targets)
+    solutions = (axes @ (moments / (strengths + penalty)[:, None]) for penalty in PENALTIES[::-1])
+    return [(centred @ solution + weights @ targets).argmax(1) for solution in solutions]
+
+
+def ridge_macro_f1(
+    features: np.ndarray, labels: np.ndarray, splits: np.ndarray, spared: bool
+) -> float:
+    """The test score of the ridge that validates best. `spared` validation then trains too."""
+
+    def macro_f1(predictions: np.ndarray, side: str) -> float:
+        rows = splits == side
+        return score(tally(labels[rows], predictions[rows], labels.max() + 1)).macro_f1 or 0.0
+
+    tried = {
+        (power, index): predictions
+        for power in CLASS_WEIGHT_POWERS
+        for index, predictions in enumerate(
+            ridge_predictions(features, labels, splits == "train", power)
+        )
+    }
+    power, index = max(tried, key=lambda choice: macro_f1(tried[choice], "val"))
+    if spared:
+        return macro_f1(ridge_predictions(features, labels, splits != "test", power)[index], "test")
+    return macro_f1(tried[power, index], "test")
 
 
 def centralised_scores(settings: Settings) -> dict[str, float]:
@@ -59,7 +74,9 @@ def centralised_scores(settings: Settings) -> dict[str, float]:
     for members in (names, *but_one):
         rows = np.all([features.present[name] for name in members], axis=0)
         values = np.hstack([features.values[name][rows] for name in members]).astype(float)
-        scores[set_name(members)] = ridge_macro_f1(values, labels[rows], splits[rows])
+        scores[set_name(members)] = ridge_macro_f1(
+            values, labels[rows], splits[rows], "val" in table.carved
+        )
     return scores
 
 
@@ -70,7 +87,9 @@ def federated_scores(
     summaries = []
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as folder:
-            summaries.append(fedweave.run(settings, out=folder, seed=seed, rounds=rounds).summary)
+            summaries.append(
+                fedweave.run(settings, out=folder, seed=seed, rounds=rounds, personal=False).summary
+            )
     return [fmean(s["by_modalities"][name]["macro_f1"] for s in summaries) for name in sets]
 
 

@@ -2,9 +2,8 @@
 
     python -m benchmarks.completion_study DATA --out FOLDER
 
-DATA holds the folders mvsa-single and oxford-pet. Every run sets the same pairs aside. Each fill's
-`trust` is the one that validates best at the highest missing rate. Finished runs are kept in
-FOLDER/scores.json, so the command goes on where it stopped. It prints Markdown tables.
+DATA holds the folders mvsa-single and oxford-pet. Every run sets the same pairs aside. Finished
+runs are kept in FOLDER/scores.json, so the command goes on where it stopped. It prints Markdown.
 """
 
 import argparse
@@ -15,22 +14,14 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-import numpy as np
-from sklearn.metrics import f1_score
-
 import fedweave
-from client_app.data.extraction import extract_features
 from fedweave.completion.captions import write_captions
 from fedweave_core.experiment import load_settings
 from fedweave_core.paths import write_atomically
-from fedweave_core.readers import read_samples
 from fedweave_core.settings import Settings
-from fedweave_core.stored.model_file import StoredModel
-from models.classifier import Classifier, side_by_side
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments" / "completion"
-RATES = (0.1, 0.3, 0.5, 0.7, 0.9)
-TRUSTS = (0.02, 0.1, 0.5, 0.9)
+RATES = (0.1, 0.5, 0.9)
 FILLS = ("mean", "linear", "diffusion")
 TESTS = {"image+text": "all modalities", "image": "real images alone"}
 
@@ -40,52 +31,26 @@ class Study:
 
     def __init__(self, settings: Settings, record: Path, seeds: int) -> None:
         self.settings, self.record, self.seeds = settings, record, range(seeds)
-        table = read_samples(settings)
-        rows = [row for row, split in enumerate(table.splits) if split == "val"]
-        self.validation = extract_features(table, rows), [table.labels[row] for row in rows]
 
-    def scores(self, rate: float, seed: int, **completion: Any) -> dict[str, dict[str, float]]:
-        """Macro-F1 by split and modality set."""
+    def scores(self, rate: float, seed: int, **completion: Any) -> dict[str, float]:
+        """Test macro-F1 by modality set."""
         overrides = {f"completion.{key}".replace("_", "-"): v for key, v in completion.items()}
-        overrides |= {"missing-rate": rate, "seed": seed}
+        overrides |= {"missing-rate": rate, "seed": seed, "personal": False}
         key = json.dumps([self.settings.dataset, self.settings.rounds, overrides], sort_keys=True)
         done = json.loads(self.record.read_bytes()) if self.record.exists() else {}
         if key not in done:
             with tempfile.TemporaryDirectory() as folder:
                 result = fedweave.run(load_settings(self.settings, overrides), out=folder)
-                tested = {name: result.summary["by_modalities"][name]["macro_f1"] for name in TESTS}
-                done[key] = {"test": tested, "val": self.validate(result.folder)}
+                done[key] = {n: result.summary["by_modalities"][n]["macro_f1"] for n in TESTS}
             write_atomically(self.record, json.dumps(done, indent=1).encode())
         return done[key]
-
-    def validate(self, folder: Path) -> dict[str, float]:
-        """A run validates with all modalities only, so this adds the images alone."""
-        features, labels = self.validation
-        model = StoredModel.read(folder)
-        classifier = Classifier(model.spec, model.start)
-        samples = classifier.encode(*side_by_side(features, model.spec))
-        scores = {}
-        for name in TESTS:
-            keep = np.isin(model.spec.modalities, name.split("+"))
-            chosen = classifier.logits(model.models, samples, keep).argmax(1).tolist()
-            predicted = [model.spec.classes[index] for index in chosen]
-            scores[name] = float(f1_score(labels, predicted, average="macro"))
-        return scores
-
-    def best_trust(self, method: str) -> float:
-        def validated(trust: float) -> float:
-            return fmean(self.scores(RATES[-1], 0, method=method, trust=trust)["val"].values())
-
-        return max(TRUSTS, key=validated)
 
     def print_tables(self) -> None:
         arms: dict[str, dict[str, Any]] = {
             "masking": {"method": "mask"},
             "masking, pairs added": {"method": "mask", "train_on_pairs": True},
+            **{method: {"method": method} for method in FILLS},
         }
-        for method in FILLS:
-            trust = self.best_trust(method)
-            arms[f"{method}, trust {trust}"] = {"method": method, "trust": trust}
         for test, title in TESTS.items():
             whole = self.cell(test, 0.0, {"method": "mask"})
             print(f"\n{self.settings.dataset}, {title}. With nothing missing: {whole}\n")
@@ -95,7 +60,7 @@ class Study:
                 print(f"| {name} |", " | ".join(self.cell(test, r, arm) for r in RATES), "|")
 
     def cell(self, test: str, rate: float, arm: dict[str, Any]) -> str:
-        values = [100 * self.scores(rate, seed, **arm)["test"][test] for seed in self.seeds]
+        values = [100 * self.scores(rate, seed, **arm)[test] for seed in self.seeds]
         return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
 
 
@@ -115,7 +80,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--captions", type=Path, help="for Oxford Pet; by default, of the label")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=0)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)

@@ -46,7 +46,7 @@ class _Rivals:
     def mixes(self) -> np.ndarray:
         return np.eye(len(self.classifiers)) if self.mixed is None else self.mixed
 
-    def contest(self, *, by_macro_f1: bool = False) -> Contest:
+    def contest(self, *, by_macro_f1: bool) -> Contest:
         return Contest(
             modalities=list(self.modalities),
             columns=self.columns,
@@ -57,12 +57,34 @@ class _Rivals:
         )
 
 
+class Trials:
+    """The first solution is judged on validation samples. A later one makes the same choices."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._verdicts: dict[tuple[str, tuple[str, ...], int], Verdict | None] = {}
+        self._over = False
+
+    def judge(
+        self, stage: str, rivals: Sequence[_Rivals], prior: np.ndarray
+    ) -> list[Verdict | None]:
+        keys = [(stage, own.modalities, int(own.columns[0])) for own in rivals]
+        if not self._over:
+            contests = [own.contest(by_macro_f1=stage == "prior") for own in rivals]
+            self._verdicts |= zip(keys, self._judge(contests, prior), strict=True)
+            self._over = stage == "prior"
+        verdicts = zip(map(self._verdicts.get, keys), rivals, strict=True)
+        return [v if v and len(v.errors) == len(own.mixes) else None for v, own in verdicts]
+
+    def admits(self, members: tuple[str, ...], spec: ModelSpec) -> bool:
+        """A set that had too few samples to be solved together has no place in the choices."""
+        return (
+            not self._over or ("solved", members, spec.columns[members[0]].start) in self._verdicts
+        )
+
+
 def choose_solution(
-    parts: Parts,
-    spec: ModelSpec,
-    centre: np.ndarray,
-    judge: Judge,
-    given: Solution | None = None,
+    parts: Parts, spec: ModelSpec, centre: np.ndarray, trials: Trials, given: Solution | None = None
 ) -> Solution:
     """The classifiers that validate best. Those that are `given` stay, and join the other sets."""
     log_shares = _log_class_shares(parts, len(spec.classes))
@@ -82,36 +104,19 @@ def choose_solution(
         members: rivals
         for members in sets
         if len(members) > 1
+        and trials.admits(members, spec)
         and (rivals := _solved(members, spec.columns_of(members), parts, centre, spec))
     }
     solved = [*pieces.values(), *joints.values()]
-    winners = dict(
-        zip([*pieces, *joints], _calibrated(solved, judge, prior, FLATTERING), strict=True)
-    )
+    best = _calibrated(solved, trials.judge("solved", solved, prior), FLATTERING)
+    winners = dict(zip([*pieces, *joints], best, strict=True))
     for name in whole:
         singles[name] = _side_by_side([winners[name, b] for b in blocks(spec.columns[name])])
 
     mixtures = [_mixtures(members, singles, winners.get(members), spec) for members in sets]
-    chosen = _with_best_prior(mixtures, _calibrated(mixtures, judge, prior, 0), judge, log_shares)
+    fused = _calibrated(mixtures, trials.judge("mixed", mixtures, prior), 0)
+    chosen = _with_best_prior(mixtures, fused, trials, log_shares)
     return Solution(centre, prior, singles, {**dict(zip(sets, chosen, strict=True)), **settled})
-
-
-def repeating(judge: Judge) -> tuple[Judge, Judge]:
-    """`judge`, and one that gives its verdicts again, for a solution from further samples."""
-    trials: list[dict[object, Verdict | None]] = []
-
-    def key(contest: Contest) -> object:
-        return tuple(contest.modalities), int(contest.columns[0]), contest.mixes.shape
-
-    def first(contests: Sequence[Contest], prior: np.ndarray) -> list[Verdict | None]:
-        verdicts = judge(contests, prior)
-        trials.append(dict(zip(map(key, contests), verdicts, strict=True)))
-        return verdicts
-
-    def again(contests: Sequence[Contest], prior: np.ndarray) -> list[Verdict | None]:
-        return list(map(trials.pop(0).get, map(key, contests)))
-
-    return first, again
 
 
 def _log_class_shares(parts: Parts, classes: int) -> np.ndarray:
@@ -208,7 +213,7 @@ def _side_by_side(linears: Sequence[LinearClassifier]) -> LinearClassifier:
 
 
 def _calibrated(
-    rivals: Sequence[_Rivals], judge: Judge, prior: np.ndarray, least_error: float
+    rivals: Sequence[_Rivals], verdicts: Sequence[Verdict | None], least_error: float
 ) -> list[LinearClassifier]:
     """For each contest, the mean of its good candidates, each at its best temperature.
 
@@ -216,7 +221,7 @@ def _calibrated(
     A score under `least_error` is taken to be as uncertain as that one.
     """
     winners = []
-    for own, verdict in zip(rivals, judge([own.contest() for own in rivals], prior), strict=True):
+    for own, verdict in zip(rivals, verdicts, strict=True):
         if not verdict:
             winners.append(own.unvalidated)
             continue
@@ -235,7 +240,7 @@ def _calibrated(
 def _with_best_prior(
     rivals: Sequence[_Rivals],
     linears: Sequence[LinearClassifier],
-    judge: Judge,
+    trials: Trials,
     log_shares: np.ndarray,
 ) -> list[LinearClassifier]:
     """Add the class prior at the power that gives the best macro-F1."""
@@ -245,7 +250,7 @@ def _with_best_prior(
             LinearClassifier(linear.weights, linear.bias + p * log_shares) for p in PRIOR_POWERS
         ]
         weighted.append(_Rivals(own.modalities, own.columns, options, options[0]))
-    verdicts = judge([own.contest(by_macro_f1=True) for own in weighted], np.zeros_like(log_shares))
+    verdicts = trials.judge("prior", weighted, np.zeros_like(log_shares))
     # The sums' rounding must not break a tie.
     return [
         own.classifiers[int(verdict.errors.round(6).argmin())] if verdict else own.unvalidated

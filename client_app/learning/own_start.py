@@ -14,7 +14,7 @@ from fedweave_core.protocol.moments import Moments, Part, mean_and_scale
 from fedweave_core.protocol.planning import completed, joinable, plan_covariances
 from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES
 from models.linear_start import Scaling, Solution
-from models.start_selection import choose_solution, repeating
+from models.start_selection import Trials, choose_solution
 
 
 def solve_alone(
@@ -43,13 +43,13 @@ def solve_alone(
             c.verdict(contest_sums(c, validation, centred, prior, ones, spec)) for c in contests
         ]
 
-    first, again = repeating(judge)
+    trials = Trials(judge)
     parts = _parts(modalities, training, scaling, spec)
-    solution = choose_solution(parts, spec, scaling.mean, first)
+    solution = choose_solution(parts, spec, scaling.mean, trials)
     if not spared:
         return solution
     parts += _parts(modalities, validation, scaling, spec)
-    return choose_solution(parts, spec, scaling.mean, again)
+    return choose_solution(parts, spec, scaling.mean, trials)
 
 
 def _parts(

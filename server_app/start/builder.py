@@ -9,7 +9,7 @@ from fedweave_core.protocol.planning import plan_covariances, plan_means
 from fedweave_core.protocol.start import Start
 from fedweave_core.samples import Split
 from models.linear_start import Scaling, Solution, assemble_start, solution_in
-from models.start_selection import Judge, choose_solution, repeating
+from models.start_selection import Trials, choose_solution
 from server_app.checkpoints import Checkpoints
 from server_app.privacy import Budget, private_start
 from server_app.start.census import CensusResult, Summable, choose_classes, take_census
@@ -115,7 +115,8 @@ class StartBuilder:
         training = Summable.of(SamplesBySet(fleet, "train", names), modalities, fleet.spec)
         if not self._spares_validation:
             return [training]
-        validation = Summable.of(SamplesBySet(fleet, "val", names), training.shared, fleet.spec)
+        real = list(filter(training.held.has_enough_real, training.shared))
+        validation = Summable.of(SamplesBySet(fleet, "val", names), real, fleet.spec)
         return [training, validation] if validation.shared else [training]
 
     def _plan(self, census: CensusResult, sums: Summable, scaling: Scaling) -> Plan:
@@ -155,18 +156,18 @@ class StartBuilder:
 
         `tried` and `final` are what sole owners have solved, without and with those samples.
         """
-        spec, (judge, again) = self.fleet.spec, repeating(fleet_judge(self.summation, scaling))
+        spec, trials = self.fleet.spec, Trials(fleet_judge(self.summation, scaling))
 
-        def solved(judge: Judge, given: Solution, *splits: Split) -> Start:
-            solution = choose_solution(statistics.parts(*splits), spec, scaling.mean, judge, given)
+        def solved(given: Solution, *splits: Split) -> Start:
+            solution = choose_solution(statistics.parts(*splits), spec, scaling.mean, trials, given)
             return assemble_start(spec, scaling, solution)
 
-        start = solved(judge, tried, "train")
+        start = solved(tried, "train")
         if final is tried and not statistics.holds_validation:
             return start
         self.trial_start = start
         self.checkpoints.save_trial_start(start)
-        return solved(again, final, "train", "val")
+        return solved(final, "train", "val")
 
 
 def _scaling_of(start: Start) -> Scaling:

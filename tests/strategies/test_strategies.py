@@ -13,7 +13,7 @@ from fedweave_core.modality_sets import edit_distance, nearest_model
 from strategies import MSA, FedMAC
 from strategies.autofed import most_alike
 from strategies.fedcor import choose_clients
-from strategies.fedmac import Rule, advance
+from strategies.fedmac import Rule, advance, equalise
 from strategies.msa import msa_weights, split_models
 from strategies.totals import Total, mean_step
 
@@ -38,6 +38,15 @@ def fleet(*clients):
 def one_round(strategy, grid, arrays, number=1):
     messages = strategy.configure_train(number, arrays, ConfigRecord(), grid)
     return strategy.aggregate_train(number, grid.send_and_receive(messages))[0]
+
+
+def test_an_equalised_step_is_the_same_size_for_large_and_small_pulls():
+    step, squares = equalise(np.array([2.0, -0.1, 0.0]), np.zeros(3), 1, size=1.01)
+    assert step == pytest.approx([2 / 2.001, -0.1 / 0.101, 0])
+    assert squares == pytest.approx([0.4, 0.001, 0])
+    # A pull that has faded counts for less: its mean square is (0.36 + 0.1) / 0.19.
+    step, _ = equalise(np.array([1.0, 0, 0]), squares, 2, size=1.02)
+    assert step[0] == pytest.approx(1 / (math.sqrt(0.46 / 0.19) + 0.001))
 
 
 def test_agreement_damps_only_the_coordinates_that_clients_disagree_on():
