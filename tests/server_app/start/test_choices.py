@@ -19,17 +19,18 @@ def cells(values):
 
 
 def test_a_sensor_that_misleads_beside_another_is_left_out(tmp_path):
-    """The echo is often right, and so trusted by itself. But it adds only mistakes."""
-    rng, labels = np.random.default_rng(0), np.arange(3000) % 4
-    good = np.eye(4)[labels] * 2.5 + rng.normal(size=(3000, 4))
-    echo = np.eye(4)[good.argmax(1)] * 3 + rng.normal(size=(3000, 4))
-    table = pd.DataFrame({"label": labels, "good": cells(good), "echo": cells(echo)})
-    table["split"] = np.repeat(["train", "val", "test"], 1000)
+    """The echo is often right, and so trusted by itself. But it only repeats the other, badly."""
+    rng, labels = np.random.default_rng(0), np.arange(9000) % 2
+    good = labels * 2.0 + rng.normal(size=9000)
+    table = pd.DataFrame(
+        {"label": labels, "good": good, "echo": good + 0.7 * rng.normal(size=9000)}
+    )
+    table["split"] = np.repeat(["train", "val", "test"], 3000)
     table.to_csv(tmp_path / "samples.csv", index=False)
     options = {"modalities": {"good": "vector", "echo": "vector"}, "missing_rate": 1, "rounds": 0}
-    summary = fedweave.run(data=tmp_path / "samples.csv", out=tmp_path / "run", **options).summary
-    scores = {name: own["accuracy"] for name, own in summary["by_modalities"].items()}
-    assert scores["echo+good"] >= scores["good"] - 0.01
+    run = fedweave.run(data=tmp_path / "samples.csv", out=tmp_path / "run", **options).folder
+    of_good, of_echo = np.diff(StoredModel.read(run).start.set_weights[-1]).ravel()
+    assert of_echo < 0.4 * of_good  # 0.67, if both opinions were simply added
 
 
 def test_sensors_that_only_validation_has_together_are_fused_as_they_were_tried(tmp_path):
