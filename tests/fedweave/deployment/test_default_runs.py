@@ -51,11 +51,7 @@ def test_four_uneven_clinics_get_what_their_simulation_gets(public_data, tmp_pat
     zipfile.ZipFile(public_data / "mex.zip").extractall(tmp_path)
     test, tables = list(recordings(tmp_path, (9, 10), True, "1234567", "test")), {}
     for index, (name, clinic) in enumerate(CLINICS.items()):
-        rows = test[index :: len(CLINICS)]
-        for row in recordings(tmp_path, *clinic, "train"):  # the last fifth of each validates
-            seconds = pd.read_csv(row["thigh"], header=None)[0].iloc[-1] / 1000
-            rows.append(row | {"start": 0, "end": round(0.8 * seconds)})
-            rows.append(row | {"start": round(0.8 * seconds), "end": int(seconds), "split": "val"})
+        rows = [*test[index :: len(CLINICS)], *recordings(tmp_path, *clinic, "train")]
         tables[name] = pd.DataFrame(rows).assign(device=name)
         tables[name].to_csv(tmp_path / f"{name}.csv", index=False)
     pd.concat(tables.values()).to_csv(tmp_path / "all.csv", index=False)
