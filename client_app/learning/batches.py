@@ -9,6 +9,8 @@ from fedweave_core.seeds import generator
 from fedweave_core.settings import Settings
 from fedweave_core.simulation.partition import drop_modalities
 
+HIDDEN_ONE_IN = 4  # features, in each batch of a network that learns by itself
+
 
 @dataclass(frozen=True)
 class Batches:
@@ -19,18 +21,23 @@ class Batches:
     rows: np.ndarray  # batches by batch size; a short batch is padded
     shares: np.ndarray  # each row's share of its batch's loss; 0 for padding
     present: np.ndarray  # after modality dropout
+    shown: np.ndarray  # batches by features: False where a batch goes without one
 
 
 def line_up(
-    devices: Sequence[tuple[str, np.ndarray]], trust: np.ndarray, number: int, settings: Settings
+    devices: Sequence[tuple[str, np.ndarray]],
+    trust: np.ndarray,
+    number: int,
+    settings: Settings,
+    features: int = 0,
 ) -> Batches:
     """Round `number`'s batches for `devices`: names and rows, the largest device first.
 
     `trust` is 1 for a real modality, 0 for an absent one, and between for a completed one,
-    which takes part with that chance.
+    which takes part with that chance. `features` is their number, if some are to be hidden.
     """
     size = min(settings.batch_size, len(devices[0][1]))
-    steps, rows, real, present = [], [], [], []
+    steps, rows, real, present, shown = [], [], [], [], []
     for name, own in devices:
         rng = generator(settings.seed, "train", number, name)
         order = np.concatenate([rng.permutation(own) for _ in range(settings.local_epochs)])
@@ -44,6 +51,7 @@ def line_up(
         rows.append(order[padded])
         real.append(np.tile(places < len(own), settings.local_epochs).reshape(-1, size))
         present.append(kept[padded])
+        shown.append(rng.integers(HIDDEN_ONE_IN, size=(len(padded), features), dtype=np.uint8) > 0)
 
     step = np.concatenate(steps)
     by_step = np.argsort(step, kind="stable")
@@ -54,4 +62,5 @@ def line_up(
         rows=np.concatenate(rows)[by_step],
         shares=(counted / counted.sum(1, keepdims=True)).astype(np.float32),
         present=np.concatenate(present)[by_step],
+        shown=np.concatenate(shown)[by_step],
     )

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from client_app.learning.batches import Batches, line_up
+from client_app.learning.batches import HIDDEN_ONE_IN, Batches, line_up
 from client_app.learning.losses import cross_entropy, restriction, skew_offsets
 from fedweave_core.settings import Settings
 from models.classifier import Classifier, Encoded
@@ -15,6 +15,7 @@ from models.network import unflatten
 
 MAX_GRADIENT_NORM = 1.0
 LABEL_SMOOTHING = 0.1  # for a network on its own, whose confidence then suits a blend
+MANY_FEATURES = 64  # a modality with fewer may need every one, so none is hidden
 STACK_SIZE = 32  # larger stacks fall out of the CPU's cache
 
 
@@ -49,11 +50,11 @@ class Trainer:
         """The jobs in the order trained, with a row of new weights and a mean loss for each."""
         ordered = sorted(jobs, key=lambda job: -len(job.rows))
         weights = self.classifier.tensor(np.stack([models[job.model] for job in ordered]))
-        losses = []
+        losses, features = [], self.classifier.spec.features if self.alone else 0
         for first in range(0, len(ordered), STACK_SIZE):
             stack = slice(first, first + STACK_SIZE)
             devices = [(job.device, job.rows) for job in ordered[stack]]
-            batches = line_up(devices, self.trust, number, self.settings)
+            batches = line_up(devices, self.trust, number, self.settings, features)
             losses.append(self._descend(weights[stack], ordered[stack], batches, models, config))
         return ordered, weights.cpu().numpy(), np.concatenate(losses)
 
@@ -75,15 +76,20 @@ class Trainer:
             projections.append((matrix, bias, network.columns[name]))
         fusion = weights[:, max(own.stop for own in network.layout.values()) :]
 
-        inputs = (tensor(batches.rows), tensor(batches.present), tensor(batches.shares))
+        widths = [sensor.features for sensor in self.classifier.spec.sensors.values()]
+        redundant = tensor(np.repeat(widths, widths) >= MANY_FEATURES)
+
+        inputs = map(tensor, (batches.rows, batches.present, batches.shown, batches.shares))
         objective = self._objective(jobs, batches, models, config.get("fedrs-factor", 1.0))
         losses = []
-        for rows, present, shares, factors, offsets, targets in zip(
+        for rows, present, shown, shares, factors, offsets, targets in zip(
             *(part.split(batches.active) for part in (*inputs, *objective)), strict=True
         ):
             active = len(rows)
             features = self.samples.features.index_select(0, rows.flatten())
             features = network.hide_absent(features, present.flatten(0, 1)).unflatten(0, rows.shape)
+            if self.alone:
+                features *= (shown / (1 - 1 / HIDDEN_ONE_IN)).where(redundant, 1)[:, None]
             projected = torch.stack(
                 [
                     torch.baddbmm(bias[:active, None], features[..., columns], matrix[:active].mT)

@@ -110,6 +110,13 @@ def test_an_epoch_shows_each_sample_once_and_a_completed_modality_by_its_trust()
     assert batches.present[batches.shares > 0].mean(0) == pytest.approx([1, 0.25, 0], abs=0.03)
 
 
+def test_a_device_hides_the_same_quarter_of_the_features_whichever_stack_it_is_in():
+    devices, trust = [("big", np.arange(90)), ("small", np.arange(90, 122))], np.ones((122, 1))
+    both, alone = (line_up(own, trust, 1, Settings(), 500) for own in (devices, devices[1:]))
+    assert both.shown.mean() == pytest.approx(0.75, abs=0.02)
+    assert (both.shown[both.devices == 1] == alone.shown).all()
+
+
 @pytest.mark.parametrize("mu", [0.0, 0.5])
 def test_stacked_training_equals_plain_sgd(mu):
     model, (raw, present) = classifier(spec("hypergraph")), samples()
