@@ -27,7 +27,7 @@ def _opened(media: MediaFile) -> Iterator[Any]:
     options = {"protocol_whitelist": "none"}
     with open_media(media) as file:
         try:
-            with av.open(file, "r", container_options=options, metadata_errors="ignore") as opened:
+            with av.open(file, "r", container_options=options) as opened:
                 if opened.format.name == "tty":  # FFmpeg would draw a text file as a film
                     raise DataError(f"{media}: text, not a recording")
                 yield opened
