@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from client_app.data.arrays import SampleArrays, align
-from client_app.data.common_test import whole_test_split
+from client_app.data.common_split import whole_test_split
 from client_app.handlers.deliver import model_folder
 from client_app.personal.choice import choose_personal
 from client_app.personal.discriminant import predict_alone

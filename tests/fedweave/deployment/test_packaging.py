@@ -8,13 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from fedweave.flower.app_bundle import build_app
+from fedweave.flower.app_bundle import build_app, project_files
 
 
 def test_the_app_holds_only_what_runs_on_the_server_and_the_devices():
     names = zipfile.ZipFile(io.BytesIO(build_app())).namelist()
     tops = {name.partition("/")[0] for name in names} - {".info", "pyproject.toml"}
     assert tops == {"client_app", "fedweave_core", "models", "server_app", "strategies"}
+    # Flower leaves some names out without a word, such as *_test.py.
+    code = {n for n in project_files() if n.endswith(".py") and n.partition("/")[0] in tops}
+    assert code <= set(names)
     assert build_app() == build_app()  # or each resumed run would cost the devices a cold start
 
 
