@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from client_app.data.feature_cache import trim_cache
 from client_app.data.loading import Loading, manifest_stamp
 from client_app.data.local_data import LocalData
-from client_app.handlers.by_request import HANDLERS
-from client_app.handlers.deliver import deliver
+from client_app.handlers.by_request import HANDLERS, UPKEEP
 from client_app.hosting import node_hosting
+from client_app.learning.veil import RowWeights
+from client_app.state.run_notes import note_run
 from client_app.workbench import Workbench
 from fedweave_core.errors import FedweaveError, without_data
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log, show_log
+from fedweave_core.protocol.lineage import Lineage
 from fedweave_core.protocol.messages.base import (
     Answer,
     Call,
@@ -23,7 +26,6 @@ from fedweave_core.protocol.messages.base import (
     Request,
     SumRequest,
 )
-from fedweave_core.protocol.messages.deliver import Deliver
 from fedweave_core.protocol.messages.greet import Greet, Greeted
 from fedweave_core.protocol.messages.unmask import Revealed, Seeds, Unmask
 from fedweave_core.protocol.record import MissingArrayError, Record
@@ -71,11 +73,11 @@ def _answer(encoded: bytes, config: NodeConfig) -> Answer:
     except MissingArrayError:
         return Answer(lacks_arrays=True)
     request, node = call.open(), _nodes.get(config.node_name)
-    if isinstance(request, Deliver):
-        return Answer(reply=deliver(request, config))
+    if handler := UPKEEP.get(type(request)):
+        return Answer(reply=handler(request, config))
     if node is None or node.run != call.run:
         settings = Settings.parse(json.loads(call.settings))
-        node = _nodes[config.node_name] = Node(call.run, settings, config)
+        node = _nodes[config.node_name] = Node(call.run, settings, config, call.lineage)
     if call.split:
         node.instruction = call.split.for_device(config.node_name)
     return node.answer(request)
@@ -84,8 +86,10 @@ def _answer(encoded: bytes, config: NodeConfig) -> Answer:
 class Node:
     """One node in one run."""
 
-    def __init__(self, run: str, settings: Settings, config: NodeConfig) -> None:
-        self.run, self.settings, self.config = run, settings, config
+    def __init__(
+        self, run: str, settings: Settings, config: NodeConfig, lineage: Lineage | None
+    ) -> None:
+        self.run, self.settings, self.config, self.lineage = run, settings, config, lineage
         self.instruction = Instruction()  # on how to split its rows
         self._followed = self.instruction  # by `_data`
         self._loading: Loading | None = None
@@ -128,8 +132,19 @@ class Node:
         if not isinstance(request, DataRequest):
             return Greeted()
         if not self._bench or not self._bench.serves(data, request):
-            self._bench = Workbench(data, request, self.settings, self.config, self._summer)
+            weights = self._enter_run(data, request)
+            self._bench = Workbench(
+                data, request, self.settings, self.config, self._summer, weights
+            )
         return HANDLERS[type(request)](request, self._bench)
+
+    def _enter_run(self, data: LocalData, request: DataRequest[Any]) -> RowWeights:
+        """A supervised run is one of many, and later ones must know what went into it."""
+        if not self.lineage:
+            return RowWeights()
+        notes = note_run(self.config, self.lineage.run, data, request.spec.sensors)
+        trim_cache(data.cached)
+        return RowWeights(notes.secret.tobytes() if self.lineage.repeats else None)
 
     def _keep_up(self, patience: float | None) -> None:
         """Load the data, and again when the manifest changes. The old data serves meanwhile."""

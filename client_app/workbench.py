@@ -9,6 +9,7 @@ import numpy as np
 from client_app.data.arrays import SampleArrays, align
 from client_app.data.local_data import LocalData
 from client_app.learning.evaluation import Evaluator
+from client_app.learning.veil import RowWeights, class_weights
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log
 from fedweave_core.protocol.messages.base import DataRequest, SumRequest
@@ -30,10 +31,11 @@ class Workbench:
         settings: Settings,
         config: NodeConfig,
         summer: Participant,
+        row_weights: RowWeights,
     ) -> None:
         self.data, self.spec, self.panel = data, request.spec, request.panel
         self.settings, self.config, self.policy = settings, config, Policy.of(settings)
-        self._summer = summer
+        self._summer, self.row_weights = summer, row_weights
         self._evaluator: Evaluator | None = None
 
     def serves(self, data: LocalData, request: DataRequest[Any]) -> bool:
@@ -53,6 +55,10 @@ class Workbench:
         if not self._evaluator or not start.same_as(self._evaluator.start):
             self._evaluator = Evaluator(self.spec, start, self.splits)
         return self._evaluator
+
+    def weights(self, samples: SampleArrays, veil: str = "") -> np.ndarray:
+        """What each sample counts for in a sum by class."""
+        return class_weights(samples, veil) * self.row_weights(samples.digests)
 
     def slots(self, request: SumRequest[Any]) -> list[str]:
         """The sums that this node is asked to add to."""

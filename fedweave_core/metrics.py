@@ -13,9 +13,11 @@ class Score(NamedTuple):
     macro_f1: float | None  # None where counts by class would have shown a single device's
 
 
-def confusion(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
+def confusion(
+    labels: np.ndarray, predictions: np.ndarray, classes: int, weights: np.ndarray | None = None
+) -> np.ndarray:
     """Counts with a row per true class and a column per predicted class."""
-    cells = np.bincount(labels * classes + predictions, minlength=classes * classes)
+    cells = np.bincount(labels * classes + predictions, weights, classes * classes)
     return cells.reshape(classes, classes)
 
 

@@ -76,6 +76,7 @@ class Settings(Schema):
     join_timeout: Float = Field(300.0, gt=0)
     round_timeout: Float = Field(600.0, gt=0)
     quorum: Float = Field(0.5, gt=0, le=1)
+    refresh_hours: Float = Field(24.0, ge=0, le=100_000)
 
     # Privacy
     secure_sum: bool = True

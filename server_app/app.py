@@ -26,6 +26,9 @@ from server_app.run_folder import RunFolder, claim, fresh_folder, is_finished
 from server_app.scores.printed import describe
 from server_app.scores.testing import count_hits
 from server_app.summary import Tested, facts_of
+from server_app.upkeep.comparison import compare
+from server_app.upkeep.errands import Made, TrainCandidate, Visit, read_errand
+from server_app.upkeep.visit import visit
 
 app = ServerApp()
 
@@ -35,10 +38,13 @@ def main(grid: Grid, context: Context) -> None:
     show_log()
     config = {key: value for key, value in context.run_config.items() if value != ""}
     out, resume = config.pop("out", None), config.pop("resume", False) is True
+    errand = read_errand(str(config.pop("errand"))) if "errand" in config else None
     try:
         settings = settings_from_run_config(config)
+        if isinstance(errand, Visit):
+            return visit(grid, settings, errand)
         folder = Path(str(out)).expanduser().resolve() if out else fresh_folder()
-        log.info("%s", describe(conduct(grid, settings, folder, resume=resume)))
+        log.info("%s", describe(conduct(grid, settings, folder, resume=resume, errand=errand)))
     except FedweaveError as error:
         log.info("Error: %s", error)
         raise error.with_traceback(None) from None
@@ -51,33 +57,44 @@ def settings_from_run_config(config: Mapping[str, Any]) -> Settings:
     return load_settings(experiment, json.loads(resolved) | shortcuts)
 
 
-def conduct(grid: Grid, settings: Settings, path: Path, *, resume: bool) -> dict[str, Any]:
+def conduct(
+    grid: Grid,
+    settings: Settings,
+    path: Path,
+    *,
+    resume: bool,
+    errand: TrainCandidate | None = None,
+) -> dict[str, Any]:
     """Run over any Grid, fill the folder at `path`, and return the summary."""
+    lineage, current = (errand.lineage, errand.current) if errand else (None, None)
     with claim(path, settings, resume=resume) as folder, _without_flower_round_logs():
         log.info("Run folder: %s", path)
-        requests = Requests(grid, folder.as_begun(settings), folder.read_split())
+        requests = Requests(grid, folder.as_begun(settings), folder.read_split(), lineage=lineage)
         summary = folder.read_json(SUMMARY)
         if summary and is_finished(summary, settings) and (path / MODEL_FILE).exists():
             log.info("This run is finished already.")
             write_report(path)
         else:
-            tested = _train(requests, folder)
+            tested = _train(requests, folder, current)
             if folds := [_run_fold(grid, *run) for run in fold_runs(requests.settings, path)]:
                 tested = with_pooled_scores(tested, folds)
             summary = _store(tested, folder)
-        if hosting_in(summary).keeps_model:
+        if lineage and current:
+            compare(requests, current, Made(folder=path, run=lineage.run))
+        elif not lineage and hosting_in(summary).keeps_model:
             deliver_final_model(requests, folder)
         return summary
 
 
-def _train(requests: Requests, folder: RunFolder) -> Tested:
+def _train(requests: Requests, folder: RunFolder, current: Made | None = None) -> Tested:
+    """Where devices have a `current` model, they get nothing that has not been compared with it."""
     requests.greet()  # the nodes read their data while torch loads here
     from server_app.opening import open_run
     from server_app.rounds import Rounds
 
-    run = open_run(requests, folder)
+    run = open_run(requests, folder, RunFolder(current.folder).read_split() if current else None)
     fleet = run.summation.fleet
-    if run.state.round == 0 and run.state.model.start.closed_form:
+    if run.state.round == 0 and run.state.model.start.closed_form and not current:
         deliver_first_model(fleet, folder, run.state.model.to_file())
     best = Rounds(run).train()
     counts = count_hits(best.model, run.state.notes.left_out, run.summation)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fedweave_core.errors import RunError
 from fedweave_core.modality_sets import SHARED
 from fedweave_core.progress import log
+from fedweave_core.protocol.split_choice import SplitChoice
 from fedweave_core.stored.model_file import StoredModel
 from models.network import initial_network
 from server_app.checkpoints import Notes, Progress
@@ -38,11 +39,11 @@ class Run:
         self.folder.checkpoints.save(self.state)
 
 
-def open_run(requests: Requests, folder: RunFolder) -> Run:
+def open_run(requests: Requests, folder: RunFolder, earlier_split: SplitChoice | None) -> Run:
     checkpoints = folder.checkpoints
     saved, statistics = checkpoints.load(), checkpoints.load_statistics()
     earlier = saved.model if saved else statistics
-    fleet = assemble(requests, earlier.spec if earlier else None, folder.keep_split)
+    fleet = assemble(requests, earlier.spec if earlier else None, folder.keep_split, earlier_split)
     disclosures = Disclosures(None if fleet.hosting.dependable else checkpoints.disclosures)
     disclosures.note_devices(statistics.summed if statistics else ())
     summation = Summation(fleet, disclosures)

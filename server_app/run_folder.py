@@ -17,16 +17,14 @@ from fedweave_core.experiment import read_yaml
 from fedweave_core.paths import write_atomically
 from fedweave_core.protocol.split_choice import SplitChoice
 from fedweave_core.settings import Settings
-from fedweave_core.stored.run_layout import CHECKPOINTS, LOCK, METRICS, SETTINGS
+from fedweave_core.stored.run_layout import CHECKPOINTS, LOCK, METRICS, SETTINGS, SPLIT
 from server_app.checkpoints import Checkpoints
-
-SPLIT = f"{CHECKPOINTS}/split.json"
 
 
 def changeable(settings: Settings) -> set[str]:
     """The settings that may differ on resuming. A privacy budget is spread over fixed rounds."""
     rounds = set() if settings.privacy_epsilon else {"rounds"}
-    return rounds | {"min-nodes", "join-timeout", "round-timeout", "quorum"}
+    return rounds | {"min-nodes", "join-timeout", "round-timeout", "quorum", "refresh-hours"}
 
 
 def is_finished(summary: Mapping[str, Any] | None, settings: Settings) -> bool:
@@ -140,6 +138,12 @@ def claim(path: Path, settings: Settings, *, resume: bool) -> Iterator[RunFolder
 def stored_settings(path: Path) -> Settings:
     """The settings of the run in the folder. Those that name no split version have the first."""
     return Settings.parse({"split-version": 1} | read_yaml(path / SETTINGS), str(path / SETTINGS))
+
+
+def resumed_settings(path: Path, settings: Settings) -> Settings:
+    """The settings that the folder's run began with, and from `settings` those that may change."""
+    stored, now = stored_settings(path), settings.plain()
+    return Settings.parse(stored.plain() | {key: now.get(key) for key in changeable(stored)})
 
 
 def _is_new(path: Path, resume: bool) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from client_app.data.feature_cache import FeatureCache, content_keys, open_cache
+from client_app.data.feature_cache import FeatureCache, content_keys, digests_of, open_cache
 from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.progress import log, progress
@@ -67,14 +67,15 @@ class _Column:
         self.cells: list[Cell] = [table.cells[name][row] for row in rows]
         self.values = np.zeros((len(rows), 0), np.float32)
         self.present = np.zeros(len(rows), bool)
-        self.digests = np.zeros(len(rows), np.uint64)
+        self._keys = content_keys(self.cells)
+        self.digests = digests_of(self._keys)
         self.fingerprint = ""
         self.failures: dict[int, str] = {}
         self.extracted = 0
         self._waiting: dict[bytes, list[int]] = defaultdict(list)  # equal cells share a key
 
     def fill(self, extractor: Extractor) -> None:
-        for position, key in enumerate(content_keys(self.cells)):
+        for position, key in enumerate(self._keys):
             if isinstance(key, Unreadable):
                 self.failures[position] = key.reason
             elif key:
@@ -148,7 +149,6 @@ class _Column:
         for position in positions:
             self.values[position] = vector
             self.present[position] = True
-            self.digests[position] = int.from_bytes(key[:8])
 
     def _where(self, position: int) -> str:
         cell, row = self.cells[position], self.rows[position]

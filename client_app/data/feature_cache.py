@@ -2,8 +2,10 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,9 @@ from fedweave_core.paths import cache_dir
 from fedweave_core.progress import progress
 from fedweave_core.samples import Cell, MediaFile, Unreadable
 from models.extractors.media import file_stamp, open_media
+
+SPARE_ENTRIES = 10_000
+UNUSED_SECONDS = 30 * 86400
 
 _FOLDER = "features-v1"
 _KEYS_PER_QUERY = 900
@@ -43,6 +48,16 @@ class Store:
             self._connection.executemany(
                 "INSERT OR IGNORE INTO entries VALUES (?, ?)", entries.items()
             )
+
+    def keys(self) -> list[bytes]:
+        """Oldest first."""
+        return [
+            key for (key,) in self._connection.execute("SELECT key FROM entries ORDER BY rowid")
+        ]
+
+    def delete(self, keys: Iterable[bytes]) -> None:
+        with self._connection:
+            self._connection.executemany("DELETE FROM entries WHERE key = ?", zip(keys))
 
 
 class FeatureCache:
@@ -82,6 +97,25 @@ def content_keys(cells: Sequence[Cell]) -> list[bytes | Unreadable | None]:
         else:
             keys.append(cell)
     return keys
+
+
+def digests_of(keys: Sequence[bytes | Unreadable | None]) -> np.ndarray:
+    """Each key in 64 bits, and 0 for none."""
+    return np.array([int.from_bytes(k[:8]) if isinstance(k, bytes) else 0 for k in keys], np.uint64)
+
+
+def trim_cache(needed: Mapping[str, np.ndarray]) -> None:
+    """Bound the cache by the digests that each fingerprint is `needed` for."""
+    for path in _folder().glob("*.sqlite"):
+        if path.stem not in needed and time.time() - path.stat().st_mtime > UNUSED_SECONDS:
+            for part in _folder().glob(f"{path.stem}.sqlite*"):
+                part.unlink(missing_ok=True)
+    for fingerprint, digests in needed.items():
+        with _open_store(fingerprint) as store:
+            if len(keys := store.keys()) > 2 * len(digests) + SPARE_ENTRIES:
+                store.delete(compress(keys, ~np.isin(digests_of(keys), digests)))
+    with _open_store("files") as store:  # a file that grows leaves an entry for each size
+        store.delete(store.keys()[: -2 * sum(map(len, needed.values())) - SPARE_ENTRIES])
 
 
 def _file_digests(files: Sequence[MediaFile]) -> Iterator[bytes | Unreadable]:
@@ -146,8 +180,8 @@ def _open_store(name: str) -> Iterator[Store]:
     try:
         # SQLite does not wait for another process while it turns WAL on.
         with FileLock(path.with_suffix(".lock"), mode=0o600):
-            if not path.exists():  # closing any descriptor would drop this process's SQLite locks
-                path.touch(mode=0o600)
+            # This opens only a new file. Closing a descriptor would drop our SQLite locks.
+            path.touch(mode=0o600)
             connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level="IMMEDIATE")
             connection.executescript(
                 "PRAGMA page_size=32768; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"

@@ -1,5 +1,6 @@
 """The samples that a node holds, as features."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,6 +31,15 @@ class LocalData:
     declaration: Declaration
     numbers: dict[str, int]  # the devices that this node hosts, as `owners` numbers them
     splits: dict[Split, LabelledFeatures]
+
+    @property
+    def cached(self) -> dict[str, np.ndarray]:
+        """The digests of its cells, by the fingerprint of their extractor."""
+        found = defaultdict(list)
+        for features in (own.features for own in self.splits.values()):
+            for name, digests in features.digests.items():
+                found[features.fingerprints[name]].append(digests[digests > 0])
+        return {key: np.concatenate(own) for key, own in found.items() if key}
 
 
 def gather(

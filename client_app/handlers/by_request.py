@@ -1,9 +1,13 @@
-"""The handler of each request that a node answers from its samples."""
+"""The handler of each request."""
 
 from collections.abc import Callable
 from typing import Any
 
 from client_app.handlers.census import census
+from client_app.handlers.changes import count_changes
+from client_app.handlers.compare import compare
+from client_app.handlers.deliver import deliver
+from client_app.handlers.inquire import inquire
 from client_app.handlers.personalise import personalise
 from client_app.handlers.probe import probe
 from client_app.handlers.score import score
@@ -12,7 +16,12 @@ from client_app.handlers.statistics import statistics
 from client_app.handlers.train import train
 from client_app.handlers.trial import trial
 from client_app.workbench import Workbench
+from fedweave_core.node_config import NodeConfig
 from fedweave_core.protocol.messages.census import Census
+from fedweave_core.protocol.messages.changes import CountChanges
+from fedweave_core.protocol.messages.compare import Compare
+from fedweave_core.protocol.messages.deliver import Deliver
+from fedweave_core.protocol.messages.inquire import Inquire
 from fedweave_core.protocol.messages.personalise import Personalise
 from fedweave_core.protocol.messages.probe import Probe
 from fedweave_core.protocol.messages.score import ScoreModel
@@ -22,6 +31,13 @@ from fedweave_core.protocol.messages.train import Train
 from fedweave_core.protocol.messages.trial import Trial
 from fedweave_core.protocol.record import Record
 
+# These need none of the features that a run keeps in memory.
+UPKEEP: dict[type, Callable[[Any, NodeConfig], Record]] = {
+    Inquire: inquire,
+    Deliver: deliver,
+    CountChanges: count_changes,
+    Compare: compare,
+}
 HANDLERS: dict[type, Callable[[Any, Workbench], Record]] = {
     Census: census,
     SumStatistics: statistics,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from client_app.learning.local_sums import scale_sums
+from client_app.learning.veil import veil_weights
 from client_app.workbench import Workbench
 from fedweave_core.features import LabelledFeatures
 from fedweave_core.protocol import name_table
@@ -20,9 +21,9 @@ def census(request: Census, bench: Workbench) -> Contribution:
             rows = training.features.present[name]
             veil = "scale" if bench.policy.hides_devices else ""
             values, digests = training.features.values[name][rows], training.digests[rows]
-            vectors[slot] = write_scale(
-                *scale_sums(values, training.owners[rows], digests, veil, least)
-            )
+            owners = training.owners[rows]
+            weights = veil_weights(owners, digests, veil) * bench.row_weights(digests)
+            vectors[slot] = write_scale(*scale_sums(values, owners, weights, least))
     return Contribution(addends=bench.contribute(request, vectors))
 
 

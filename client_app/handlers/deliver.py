@@ -1,37 +1,69 @@
-"""Keep the model on the device."""
+"""Switch to a model, once it has loaded and predicted on this device."""
 
-import hashlib
-from pathlib import Path
+import numpy as np
 
-import platformdirs
-
+from client_app.data.extraction import extract_features
+from client_app.handlers.inquire import inquire
+from client_app.state.shelf import Shelf
+from fedweave_core.errors import DataError, FedweaveError, RunError, without_data
 from fedweave_core.node_config import NodeConfig
-from fedweave_core.paths import write_atomically
-from fedweave_core.protocol.messages.deliver import Deliver, Delivered
+from fedweave_core.progress import log
+from fedweave_core.protocol.messages.deliver import Deliver
+from fedweave_core.protocol.messages.inquire import Holding
+from fedweave_core.readers.manifest.reader import read_for_prediction
 from fedweave_core.stored.model_file import StoredModel
-from fedweave_core.stored.personal_file import read_personal
-from fedweave_core.stored.run_layout import MODEL_FILE, PERSONAL_FILE
+from models.classifier import Classifier, side_by_side
+
+TRIAL_SAMPLES = 16
 
 
-def model_folder(config: NodeConfig) -> Path:
-    state = config.state_dir or platformdirs.user_data_path("fedweave") / config.node_name
-    return state / "model"
+def deliver(request: Deliver, config: NodeConfig) -> Holding:
+    shelf, problem = Shelf(config), ""
+    try:
+        shelf.switch(
+            request.model.tobytes(),
+            lambda model: _check(model, shelf.model(), config),
+            request.replaces,
+        )
+    except Exception as error:  # a plug-in head or extractor can raise anything
+        log.exception("This device keeps its model, as the new one fails here: %s", error)
+        problem = without_data(error)[:1000]
+    return inquire(request.then, config).model_copy(update={"problem": problem})
 
 
-def deliver(request: Deliver, config: NodeConfig) -> Delivered:
-    """The model before stays beside it, in case the new one does not fit this device."""
-    folder, content = model_folder(config), request.model.tobytes()
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / MODEL_FILE
-    earlier = path.read_bytes() if path.exists() else content
-    if earlier != content and hashlib.sha256(earlier).hexdigest() != request.replaces:
-        write_atomically(folder / f"previous-{MODEL_FILE}", earlier)
-    write_atomically(path, content)
-    personalised = (
-        request.personal
-        and (folder / PERSONAL_FILE).exists()
-        and read_personal(folder, StoredModel.read(path)) is not None
-    )
-    if not personalised:
-        (folder / PERSONAL_FILE).unlink(missing_ok=True)
-    return Delivered(name=config.node_name, personalised=personalised)
+def _check(model: StoredModel, held: StoredModel | None, config: NodeConfig) -> None:
+    """Where the model in use fails on the device's data too, the fault is the data's."""
+    _predict(model, model.start.mean[None], np.ones((1, len(model.spec.sensors)), bool))
+    try:
+        _predict_own_samples(model, config)
+    except (FedweaveError, OSError) as error:
+        if held and _works(held, config):
+            raise
+        log.warning("The new model loads, but cannot be tried on this device's data: %s", error)
+
+
+def _works(model: StoredModel, config: NodeConfig) -> bool:
+    try:
+        _predict_own_samples(model, config)
+    except (FedweaveError, OSError):
+        return False
+    return True
+
+
+def _predict_own_samples(model: StoredModel, config: NodeConfig) -> None:
+    """A few of them, in the way of `fedweave predict`."""
+    assert config.data
+    modalities = {name: sensor.modality for name, sensor in model.spec.sensors.items()}
+    table = read_for_prediction(config.data, modalities, most_rows=TRIAL_SAMPLES)[0]
+    rows = range(0, len(table), len(table) // TRIAL_SAMPLES + 1)
+    features = extract_features(table, rows, models_dir=config.models_dir, strict=False)
+    raw, present = side_by_side(features, model.spec)
+    if not present.any():
+        raise DataError(f"{config.data} has nothing usable in {', '.join(modalities)}.")
+    _predict(model, raw[present.any(1)], present[present.any(1)])
+
+
+def _predict(model: StoredModel, raw: np.ndarray, present: np.ndarray) -> None:
+    classifier = Classifier(model.spec, model.start)
+    if not np.isfinite(classifier.logits(model.models, classifier.encode(raw, present))).all():
+        raise RunError("Its predictions are not numbers.")

@@ -9,16 +9,15 @@ import numpy as np
 
 from client_app.data.arrays import SampleArrays, align
 from client_app.data.common_split import whole_test_split
-from client_app.handlers.deliver import model_folder
 from client_app.personal.choice import choose_personal
 from client_app.personal.discriminant import predict_alone
+from client_app.state.shelf import Shelf
 from client_app.workbench import Workbench
 from fedweave_core.metrics import score, tally
 from fedweave_core.progress import log
 from fedweave_core.protocol.messages.personalise import Personalise, Personalised
 from fedweave_core.seeds import generator
 from fedweave_core.stored.model_file import StoredModel
-from fedweave_core.stored.personal_file import write_personal
 from models.classifier import Classifier
 from models.personal import personal_logits
 
@@ -47,7 +46,7 @@ def personalise(request: Personalise, bench: Workbench) -> Personalised:
         choice = choose_personal(samples, spec, shared, stand_in)
         if request.keep:
             model = StoredModel(spec, request.start, request.models)
-            write_personal(model_folder(bench.config), choice.personal, model)
+            Shelf(bench.config).keep_personal(choice.personal, model)
             log.info("This device's model is %.0f%% personal.", 100 * choice.personal.share)
 
         test, shared = test_of(number, tuple(has))

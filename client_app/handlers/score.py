@@ -7,7 +7,6 @@ import numpy as np
 
 from client_app.data.arrays import SampleArrays, align, rows_by_owner
 from client_app.learning.evaluation import Evaluator
-from client_app.learning.veil import class_weights
 from client_app.workbench import Workbench
 from fedweave_core import metrics
 from fedweave_core.intervals import moments_by_owner
@@ -54,9 +53,10 @@ def score(request: ScoreModel, bench: Workbench) -> Scored:
             counts = metrics.tally(labels[own], predictions[own], classes)
             macro_f1[name][place] = metrics.score(counts).macro_f1
         if name == EVERYTHING and CONFUSION in asked:
-            vectors[CONFUSION] = metrics.confusion(labels, predictions, classes).ravel()
+            weights = bench.weights(test)[rows]
+            vectors[CONFUSION] = metrics.confusion(labels, predictions, classes, weights).ravel()
         elif name in asked:
-            weights = class_weights(test, veils[name])[rows]
+            weights = bench.weights(test, veils[name])[rows]
             vectors[name] = metrics.tally(labels, predictions, classes, weights).ravel()
     return Scored(
         addends=bench.contribute(request, vectors),

@@ -23,7 +23,8 @@ def solve(request: SolveAlone, bench: Workbench) -> Solved:
             samples.select(samples.owners == bench.data.numbers[device])
             for samples in (bench.splits["train"], bench.splits["val"])
         )
-        own = solve_alone(modalities, training, validation, bench.spec, "val" in request.splits)
+        spared = "val" in request.splits
+        own = solve_alone(modalities, training, validation, bench.spec, spared, bench.row_weights)
         singles |= {name: sent([name], linear, own) for name, linear in own.singles.items()}
         sets |= {set_name(names): sent(names, linear, own) for names, linear in own.sets.items()}
     return Solved(singles=singles, sets=sets)

@@ -1,7 +1,6 @@
 """Add the sums of this node's features to the fleet's."""
 
 from client_app.learning.local_sums import bounded_sums, part_weights, standard_sums
-from client_app.learning.veil import class_weights
 from client_app.workbench import Workbench
 from fedweave_core.protocol.messages.base import Contribution
 from fedweave_core.protocol.messages.statistics import SumStatistics
@@ -12,9 +11,11 @@ def statistics(request: SumStatistics, bench: Workbench) -> Contribution:
     samples, plan, vectors = bench.splits[request.plan.split], request.plan, {}
     for slot in bench.slots(request):
         part, veil = plan.parts[int(slot)], request.veils[int(slot)]
-        weights = part_weights(plan, part, samples, bench.spec) * class_weights(samples, veil)
+        heaviest = VEIL_RANGE if veil else bench.row_weights.heaviest
+        weights = bench.weights(samples, veil).clip(max=heaviest)
+        weights *= part_weights(plan, part, samples, bench.spec)
         if plan.bounded:
-            moments = bounded_sums(part, samples, weights / VEIL_RANGE if veil else weights)
+            moments = bounded_sums(part, samples, weights / heaviest)
         else:
             moments = standard_sums(part, samples, weights, request.mean, request.factor)
         vectors[slot] = moments.flatten()

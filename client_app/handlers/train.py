@@ -6,7 +6,6 @@ import numpy as np
 
 from client_app.learning.training import STACK_SIZE, Job, Trainer
 from client_app.workbench import Workbench
-from fedweave_core.metrics import score
 from fedweave_core.protocol.messages.base import Contribution
 from fedweave_core.protocol.messages.train import HITS, LOSS, MAX_LOSS, MAX_SQUARE, TALLIES, Train
 from models.threads import one_thread
@@ -40,12 +39,9 @@ def train(request: Train, bench: Workbench) -> Contribution:
 
 
 def _validate(request: Train, bench: Workbench) -> Vectors:
-    tallies, errors = bench.evaluator(request.start).validate(request.validated)
-    hits = [
-        (n, n * accuracy, n * (macro_f1 or 0), *own)
-        for (n, accuracy, macro_f1), own in zip(map(score, tallies), errors, strict=True)
-    ]
-    return {HITS: np.ravel(hits), TALLIES: tallies.ravel()}
+    weights = bench.weights(bench.splits["val"])
+    tallies, hits = bench.evaluator(request.start).validate(request.validated, weights)
+    return {HITS: hits.ravel(), TALLIES: tallies.ravel()}
 
 
 def _train(

@@ -1,7 +1,6 @@
 """Try the start's candidates on this node's validation samples."""
 
 from client_app.learning.contests import contest_sums
-from client_app.learning.veil import class_weights
 from client_app.workbench import Workbench
 from fedweave_core.protocol.messages.base import Contribution
 from fedweave_core.protocol.messages.trial import Trial
@@ -13,7 +12,7 @@ def trial(request: Trial, bench: Workbench) -> Contribution:
     for slot in bench.slots(request):
         contest, weights = (
             request.contests[int(slot)],
-            class_weights(validation, request.veils[int(slot)]),
+            bench.weights(validation, request.veils[int(slot)]),
         )
         vectors[slot] = contest_sums(
             contest, validation, centred, request.prior, weights, bench.spec

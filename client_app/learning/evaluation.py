@@ -6,7 +6,7 @@ import numpy as np
 
 from client_app.data.arrays import SampleArrays
 from client_app.learning.contests import brier_scores
-from fedweave_core.metrics import tally
+from fedweave_core.metrics import score, tally
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.start import Blend, Start
 from fedweave_core.samples import Split
@@ -28,9 +28,9 @@ class Evaluator:
         return self._encoded[split]
 
     def validate(
-        self, candidates: Sequence[tuple[Mapping[str, np.ndarray], Blend]]
+        self, candidates: Sequence[tuple[Mapping[str, np.ndarray], Blend]], weights: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each, a tally, and the last two fields of `HITS`.
+        """For each, a tally in which samples count by `weights`, and the fields of `HITS`.
 
         The best network so far was one of the last call's, and costs nothing.
         """
@@ -39,18 +39,22 @@ class Evaluator:
         start, classes = self.classifier.start_logits(samples), len(self.classifier.spec.classes)
         cells = np.unique(np.c_[own.owners, own.groups, labels], axis=0, return_inverse=True)[1]
         start_hits = (start.argmax(1) == labels).astype(float)
-        known, self._validated, tallies, errors = self._validated, [], [], []
+        known, self._validated, tallies, hits = self._validated, [], [], []
         for models, (of_start, of_network) in candidates:
             network = next((z for m, z in self._validated + known if _equal(m, models)), None)
             if network is None:
                 network = self.classifier.network_logits(models, samples) if len(labels) else start
             self._validated.append((models, network))
             logits = of_start * start + of_network * network
-            tallies.append(tally(labels, logits.argmax(1), classes))
-            gains = np.bincount(cells, (logits.argmax(1) == labels) - start_hits)
+            predictions = logits.argmax(1)
+            tallies.append(tally(labels, predictions, classes, weights))
+            count, accuracy, macro_f1 = score(tally(labels, predictions, classes))
+            gains = np.bincount(cells, (predictions == labels) - start_hits)
             brier = brier_scores(logits.T[None], labels).sum(dtype=float)
-            errors.append((brier / 2, gains @ gains))
-        return np.array(tallies), np.array(errors)
+            hits.append(
+                (count, count * accuracy, count * (macro_f1 or 0), brier / 2, gains @ gains)
+            )
+        return np.array(tallies), np.array(hits)
 
     def predict(
         self, models: Mapping[str, np.ndarray], split: Split, keep: np.ndarray | None = None

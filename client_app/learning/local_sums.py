@@ -6,7 +6,7 @@ import numpy as np
 
 from client_app.data.arrays import SampleArrays, rows_by_owner
 from client_app.data.outliers import tamed
-from client_app.learning.veil import lent_rows, veil_weights
+from client_app.learning.veil import lent_rows
 from fedweave_core.protocol.messages.census import LARGEST_FEATURE
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.moments import Moments, Part, Plan
@@ -17,20 +17,16 @@ ROWS_AT_ONCE = 8192
 
 
 def scale_sums(
-    values: np.ndarray, owners: np.ndarray, digests: np.ndarray, veil: str, least: int = 1
+    values: np.ndarray, owners: np.ndarray, weights: np.ndarray, least: int = 1
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Weight, sums and sums of squares of one modality, over devices with `least` samples."""
-    weights = veil_weights(owners, digests, veil)
     count, (sums, squares) = 0.0, np.zeros((2, values.shape[1]))
     for rows in rows_by_owner(owners).values():
         if len(rows) >= least:
-            own, weight = (
-                tamed(values[rows]).clip(-LARGEST_FEATURE, LARGEST_FEATURE),
-                weights[rows[0]],
-            )
-            count += weight * len(rows)
-            sums += weight * own.sum(0)
-            squares += weight * np.einsum("ij,ij->j", own, own)
+            own = tamed(values[rows]).clip(-LARGEST_FEATURE, LARGEST_FEATURE)
+            count += weights[rows].sum()
+            sums += np.einsum("i,ij->j", weights[rows], own)
+            squares += np.einsum("i,ij,ij->j", weights[rows], own, own)
     return count, sums, squares
 
 

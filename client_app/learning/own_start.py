@@ -7,6 +7,7 @@ import numpy as np
 from client_app.data.arrays import SampleArrays
 from client_app.learning.contests import contest_sums
 from client_app.learning.local_sums import part_weights, scale_sums, standard_sums
+from client_app.learning.veil import RowWeights
 from fedweave_core.modality import set_name
 from fedweave_core.protocol.messages.trial import Contest, Verdict
 from fedweave_core.protocol.model_spec import ModelSpec
@@ -23,13 +24,14 @@ def solve_alone(
     validation: SampleArrays,
     spec: ModelSpec,
     spared: bool,
+    row_weights: RowWeights,
 ) -> Solution:
     """The same steps that the fleet takes through its sums. `spared` validation joins at last."""
     scaling = Scaling.without_data(spec)
     for name in modalities:
         own = training.select(training.present[:, spec.modalities.index(name)])
         if len(own.labels):
-            sums = scale_sums(own.raw[:, spec.columns[name]], own.owners, own.digests, veil="")
+            sums = scale_sums(own.raw[:, spec.columns[name]], own.owners, row_weights(own.digests))
             scaling = scaling.standardising(spec, name, *mean_and_scale(*sums))
 
     reach = scaling.reach(spec)
@@ -44,16 +46,20 @@ def solve_alone(
         ]
 
     trials = Trials(judge)
-    parts = _parts(modalities, training, scaling, spec)
+    parts = _parts(modalities, training, scaling, spec, row_weights)
     solution = choose_solution(parts, spec, scaling.mean, trials)
     if not spared:
         return solution
-    parts += _parts(modalities, validation, scaling, spec)
+    parts += _parts(modalities, validation, scaling, spec, row_weights)
     return choose_solution(parts, spec, scaling.mean, trials)
 
 
 def _parts(
-    modalities: Sequence[str], samples: SampleArrays, scaling: Scaling, spec: ModelSpec
+    modalities: Sequence[str],
+    samples: SampleArrays,
+    scaling: Scaling,
+    spec: ModelSpec,
+    row_weights: RowWeights,
 ) -> list[tuple[Part, Moments]]:
     joint, real = joinable(modalities, spec), samples.trust == 1
     selections = {
@@ -71,7 +77,7 @@ def _parts(
     parts = []
     plan = plan_covariances(spec, modalities, joint, held, classes)
     for part in plan.parts:
-        weights = part_weights(plan, part, samples, spec)
+        weights = part_weights(plan, part, samples, spec) * row_weights(samples.digests)
         moments = standard_sums(part, samples, weights, scaling.mean, scaling.factor)
         parts.append((part, moments.in_raw_units(part, scaling.mean, scaling.factor)))
     return parts

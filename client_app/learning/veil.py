@@ -1,15 +1,36 @@
 """Secret choices, for sums that would otherwise give one device away.
 
-They follow from the content of the samples, which the server does not have. So asking again
-teaches the server nothing, and a simulation makes the same choices.
+Within a run they follow from the content of the samples, which the server does not have. So asking
+again teaches the server nothing, and a simulation makes the same choices.
 """
 
 import hashlib
+from dataclasses import dataclass
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from client_app.data.arrays import SampleArrays, rows_by_owner
-from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES, VEIL_RANGE
+from fedweave_core.protocol.policy import MIN_SUMMED_SAMPLES, ROW_SPREAD, VEIL_RANGE
+
+
+@dataclass(frozen=True)
+class RowWeights:
+    """Each run has its own secret, so no row cancels when two runs' totals are subtracted."""
+
+    secret: bytes | None = None  # without one, every row weighs 1
+
+    @property
+    def heaviest(self) -> float:
+        return 1 + ROW_SPREAD if self.secret else 1
+
+    def __call__(self, digests: np.ndarray) -> np.ndarray:
+        if not self.secret:
+            return np.ones(len(digests))
+        # One AES block for each digest is a keyed hash of all of them in a single call.
+        blocks = Cipher(algorithms.AES(self.secret), modes.ECB()).encryptor()
+        draws = np.frombuffer(blocks.update(digests.astype("<u8").repeat(2).tobytes()), "<i8")
+        return 1 + ROW_SPREAD * draws[::2] / 2.0**63
 
 
 def class_weights(samples: SampleArrays, veil: str) -> np.ndarray:

@@ -1,21 +1,21 @@
 """`fedweave deploy ...` and `fedweave doctor`."""
 
 import getpass
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fedweave.cli import operate
+from fedweave.cli.options import FLEET, FleetDir, installer
 from fedweave_core.errors import RunError
 
 app = typer.Typer()
 deploy = typer.Typer(help="Set up and run a fleet of real devices.", no_args_is_help=True)
+deploy.add_typer(operate.app)
 app.add_typer(deploy, name="deploy")
 
-FleetDir = Annotated[Path, typer.Option("--fleet", metavar="DIR", help="The server's folder.")]
 DeviceName = Annotated[str, typer.Argument(metavar="NAME", help="The device's name.")]
-_FLEET = Path("fleet")
 
 
 @deploy.command()
@@ -24,7 +24,7 @@ def init(
     host: Annotated[
         list[str], typer.Option(help="The server's name or address, as devices reach it.")
     ],
-    folder: FleetDir = _FLEET,
+    folder: FleetDir = FLEET,
     port: Annotated[int, typer.Option(help="The port that devices dial.")] = 8443,
     listen: Annotated[
         str | None, typer.Option(metavar="IP", help="Serve devices on this address only.")
@@ -54,14 +54,14 @@ def init(
     }
     create_fleet(folder, FleetRecord.parse(values))
     print(f"Made {folder}. Add each device with `fedweave deploy add-node`, then start the server:")
-    print(f"  {_installer(folder)}")
+    print(f"  {installer(folder)}")
 
 
 @deploy.command()
 def add_node(
     name: DeviceName,
     data: Annotated[Path, typer.Option(metavar="CSV", help="The manifest's path on the device.")],
-    folder: FleetDir = _FLEET,
+    folder: FleetDir = FLEET,
     modality: Annotated[
         list[str] | None, typer.Option(help="Install only what these need. [default: all]")
     ] = None,
@@ -89,39 +89,53 @@ def add_node(
 
 
 @deploy.command()
-def remove_node(name: DeviceName, folder: FleetDir = _FLEET) -> None:
+def remove_node(
+    name: DeviceName,
+    folder: FleetDir = FLEET,
+    forget: Annotated[
+        bool,
+        typer.Option("--forget", help="Also delete every version and total that contains it."),
+    ] = False,
+) -> None:
     """Revoke a device's key and its completion token."""
     from fedweave.deployment.devices import remove_device
+    from fedweave.deployment.record import read_fleet
+    from fedweave.deployment.versions import forgetting
 
-    remove_device(folder, name)
-    print(f"Removed {name}.")
-    _tell_link(folder)
+    versions, runs = forgetting.versions_with(folder, name), forgetting.runs_with(folder, name)
+    if not (forget and forgetting.is_known(folder, name)) or name in read_fleet(folder).devices:
+        remove_device(folder, name)
+        print(f"Removed {name}.")
+    if forget:
+        forgetting.forget(folder, name)
+    _tell_link(folder, stop=forget)
+    numbers = ", ".join(str(version.number) for version in versions) or "none"
+    found = f"Versions: {numbers}. Runs in {folder / 'runs'}: {len(runs)}, with their totals."
+    if forget:
+        forgetting.delete_forgotten_runs(folder)
+        print(f"Deleted all that contained {name}. {found}")
+        print("The devices delete their copies as they get a version without it.")
+        operate.point_to_supervisor(folder)
+    elif versions or runs:
+        print(f"Its data remains in the model, on the server and on the devices. {found}")
+        print(f"To delete those, run `fedweave deploy remove-node {name} --forget`.")
 
 
 @deploy.command()
 def renew(
-    folder: FleetDir = _FLEET,
+    folder: FleetDir = FLEET,
     host: Annotated[list[str] | None, typer.Option(help="Also cover this name or address.")] = None,
 ) -> None:
     """Issue a new server certificate. Devices need no change."""
     from fedweave.deployment import server
 
     server.renew(folder, host or [])
-    print(f"Renewed. Restart the services to use it; a run resumes:\n  {_installer(folder)}")
+    print(f"Renewed. Restart the services to use it; a run resumes:\n  {installer(folder)}")
 
 
 @deploy.command()
-def status(folder: FleetDir = _FLEET) -> None:
-    """Show the run and each device. Fails if the link is down."""
-    from fedweave.deployment.status import describe
-
-    for line in describe(folder):
-        print(line)
-
-
-@deploy.command()
-def supervise(folder: FleetDir = _FLEET) -> None:
-    """Keep the run going until every device has the model. The run service calls this."""
+def supervise(folder: FleetDir = FLEET) -> None:
+    """Train, refresh and deliver the model until stopped. The run service calls this."""
     from fedweave.deployment import supervisor
 
     supervisor.supervise(folder.resolve())
@@ -147,16 +161,14 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _installer(folder: Path) -> str:
-    return f"sudo {shlex.quote(str(folder.resolve() / 'install.sh'))}"
-
-
-def _tell_link(folder: Path) -> None:
-    from fedweave.deployment.devices import fleet_link, sync_registrations
+def _tell_link(folder: Path, *, stop: bool = False) -> None:
+    from fedweave.deployment.devices import fleet_link, stop_runs, sync_registrations
     from fedweave.deployment.record import read_fleet
 
     try:
         with fleet_link(folder, read_fleet(folder)) as link:
             sync_registrations(folder, link)
+            if stop:
+                stop_runs(folder, link)
     except RunError:
         print("The link is not running. It learns of this when the server's services start.")

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -15,3 +16,9 @@ RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The folder of a
 ModelsDir = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Load pretrained models from this folder.")
 ]
+FleetDir = Annotated[Path, typer.Option("--fleet", metavar="DIR", help="The server's folder.")]
+FLEET = Path("fleet")
+
+
+def installer(folder: Path) -> str:
+    return f"sudo {shlex.quote(str(folder.resolve() / 'install.sh'))}"

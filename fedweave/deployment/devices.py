@@ -21,9 +21,10 @@ from fedweave.deployment.record import (
     locked_fleet,
     write_fleet,
 )
-from fedweave.deployment.runs import CURRENT_RUN, forget_delivery
+from fedweave.deployment.runs import RUNS
 from fedweave.deployment.server import new_folder
 from fedweave.deployment.templates import flower_environment, render
+from fedweave.deployment.versions.store import REPORTS, VERSIONS
 from fedweave.flower.app_bundle import copy_project
 from fedweave.flower.control_api import ControlApi, link_at
 from fedweave_core.errors import suggest
@@ -32,6 +33,7 @@ from fedweave_core.modality import Modality, with_sound
 from fedweave_core.paths import write_atomically
 from fedweave_core.schema import Schema
 from fedweave_core.settings import Settings
+from server_app.upkeep.reports import update_reports
 
 BUNDLE_RECORD = "bundle.json"
 _TEMPLATES = (
@@ -90,7 +92,7 @@ def remove_device(folder: Path, name: str) -> None:
             raise FleetError(f"The fleet has no device '{name}'. {suggest(name, fleet.devices)}")
         others = {other: member for other, member in fleet.devices.items() if other != name}
         write_fleet(folder, fleet.changed(devices=others))
-        forget_delivery(folder / CURRENT_RUN, name)
+        update_reports(folder / REPORTS, {name: None})  # a new board may take over the name
         if (bundle := folder / "bundles" / name).exists():
             bundle.rename(bundle.with_name(f"{name}.removed-{time.time_ns()}"))
 
@@ -109,6 +111,14 @@ def sync_registrations(folder: Path, link: ControlApi) -> None:
                 link.unregister(node.node_id)
         for public_key, name in wanted.items():
             link.register(name, public_key)
+
+
+def stop_runs(folder: Path, link: ControlApi) -> None:
+    """End the Flower runs that a supervisor of this fleet has submitted."""
+    for run in link.active_runs():
+        out = Path(run.override_config["out"].string if "out" in run.override_config else "")
+        if out.parent in (folder.resolve() / RUNS, folder.resolve() / VERSIONS):
+            link.stop(run.run_id)
 
 
 def _write_bundle(bundle: Path, fleet: FleetRecord, device: NewDevice) -> Member:

@@ -16,6 +16,7 @@ from fedweave_core.paths import write_atomically
 from fedweave_core.schema import Schema
 
 RECORD = "fleet.json"
+SUPERVISOR_LOCK = "supervisor.lock"
 LOOPBACK = "127.0.0.1"
 
 

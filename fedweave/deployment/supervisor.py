@@ -1,109 +1,111 @@
-"""Keep a fleet's run going: submit it, resume it after any fault, and deliver its model."""
+"""Keep a fleet going: submit what the planner asks for, and try again after any fault."""
 
-import hashlib
 import time
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from filelock import FileLock, Timeout
 
-from fedweave.deployment.devices import fleet_link, sync_registrations
-from fedweave.deployment.record import FleetError, read_fleet
-from fedweave.deployment.runs import CURRENT_RUN, delivered, finished_rounds, read_summary
+from fedweave.deployment.devices import fleet_link, stop_runs, sync_registrations
+from fedweave.deployment.planner import Job, Planner
+from fedweave.deployment.record import SUPERVISOR_LOCK, FleetError, read_fleet
+from fedweave.deployment.runs import finished_rounds
+from fedweave.deployment.status.page import StatusPage
+from fedweave.deployment.versions.store import NEWS
+from fedweave.deployment.visits import Node
 from fedweave.flower.app_bundle import build_app
 from fedweave.flower.control_api import ControlApi
-from fedweave.flower.submit import follow, run_config
-from fedweave_core.errors import RunError
-from fedweave_core.experiment import load_settings, read_yaml
+from fedweave.flower.submit import show_to_the_end
+from fedweave_core.errors import FedweaveError, RunError
+from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log
-from fedweave_core.protocol.policy import check_deployable
-from fedweave_core.schema import setting_name
-from fedweave_core.settings import Settings
-from fedweave_core.stored.run_layout import SETTINGS
-from server_app.run_folder import changeable, is_finished
+from server_app.upkeep.errands import Visit
 
 POLL_SECONDS = 2
 LONGEST_PAUSE = 300
 
 
-@dataclass(frozen=True)
-class SupervisedRun:
-    """The run that a supervisor keeps going."""
-
-    settings: Settings
-    out: Path
-    awaits_everyone: bool
-
-    def awaited(self, online: set[str], registered: set[str]) -> str | None:
-        """What must happen before a submission is of use. None if it is of use now."""
-        if is_finished(read_summary(self.out), self.settings):
-            if online - (done := delivered(self.out)):
-                return None
-            absent = ", ".join(sorted(registered - done))
-            return f"The model awaits {absent}." if absent else "Every device has the model."
-        if self.awaits_everyone and not finished_rounds(self.out) and registered - online:
-            absent = ", ".join(sorted(registered - online))
-            return f"Waiting for {absent}. To start without, set `min-nodes` in the experiment."
-        if len(online) < self.settings.min_nodes:
-            return f"{len(online)} of the {self.settings.min_nodes} devices needed are online."
-        return None
-
-
 def supervise(folder: Path) -> NoReturn:
-    """Run until stopped. The experiment is read once, so an edit counts from the next start."""
+    """Run until stopped."""
     try:
-        with FileLock(folder / "supervisor.lock", blocking=False):
-            _supervise(folder, plan_run(folder))
+        # `deploy status` takes the lock for a moment, to see whether it is held.
+        with FileLock(folder / SUPERVISOR_LOCK, timeout=POLL_SECONDS):
+            _Supervisor(folder).run()
     except Timeout:
         raise FleetError(f"{folder} is already supervised, as by fedweave-run.service.") from None
 
 
-def plan_run(folder: Path) -> SupervisedRun:
-    """What the user wrote names the run, so an upgrade with other defaults does not restart it."""
-    experiment = read_fleet(folder).experiment
-    settings = load_settings(experiment)
-    check_deployable(settings)
-    written = {setting_name(key): value for key, value in read_yaml(experiment).items()}
-    free = changeable(settings)
-    identity = [(key, written[key]) for key in sorted(written.keys() - free)]
-    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
-    current = folder / CURRENT_RUN
-    out = current.with_name(f"{experiment.stem}-{digest}")
-    if (out / SETTINGS).exists():
-        settings = load_settings(out / SETTINGS, {key: settings.plain().get(key) for key in free})
-    current.parent.mkdir(exist_ok=True)
-    current.unlink(missing_ok=True)
-    current.symlink_to(out.name)
-    return SupervisedRun(settings, out, awaits_everyone="min-nodes" not in written)
+class _Supervisor:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.planner, self.page = folder, Planner(folder), StatusPage(folder)
+        self._app, self._news = build_app(), ""
+        self._pause, self._failed, self._retry_at = POLL_SECONDS, (Path(), 0), 0.0
 
+    def run(self) -> NoReturn:
+        while True:
+            try:
+                with fleet_link(self.folder, read_fleet(self.folder)) as link:
+                    sync_registrations(self.folder, link)
+                    stop_runs(self.folder, link)  # that a crash or a restart has left behind
+                    job = self.planner.next_job(_nodes(link))
+                    if isinstance(job, str):
+                        self._tell(job)
+                    elif not self._must_pause(job):
+                        self._carry_out(job, link)
+                        continue
+            except (FedweaveError, OSError) as error:
+                self._tell(str(error))
+            self.page.update()
+            time.sleep(POLL_SECONDS)
 
-def _supervise(folder: Path, job: SupervisedRun) -> NoReturn:
-    app, config = build_app(), run_config(job.settings, out=job.out, resume=True)
-    pause, last_news = POLL_SECONDS, None
-    while True:
-        before, submitted = (finished_rounds(job.out), delivered(job.out)), False
+    def _must_pause(self, job: Job) -> bool:
+        """A run that keeps failing is tried ever more rarely. Visits have their own pauses."""
+        return self._failed == (job.out, job.revision) and time.monotonic() < self._retry_at
+
+    def _carry_out(self, job: Job, link: ControlApi) -> None:
+        before, training = finished_rounds(job.out), not isinstance(job.errand, Visit)
+        if training:
+            self._tell(f"Training the next version in {job.out}.")
         try:
-            with fleet_link(folder, read_fleet(folder)) as link:
-                sync_registrations(folder, link)
-                _stop_leftovers(link, job.out.parent)
-                nodes = link.nodes()
-                online = {node.name for node in nodes if node.status == "online"}
-                news = job.awaited(online, {node.name for node in nodes})
-                if submitted := not news:
-                    follow(link, link.start(app, config))
-        except RunError as error:
-            news = str(error)
-        if news and news != last_news:
+            self._follow(job, link, link.start(self._app, job.config))
+        except RunError:
+            if training:
+                in_vain = self._failed[0] == job.out and finished_rounds(job.out) == before
+                self._pause = min(2 * self._pause, LONGEST_PAUSE) if in_vain else POLL_SECONDS
+                self._failed = (job.out, job.revision)
+                self._retry_at = time.monotonic() + self._pause
+            raise
+        finally:
+            self.planner.finish(job)
+
+    def _follow(self, job: Job, link: ControlApi, run_id: int) -> None:
+        """Show the run's log, and meanwhile watch for anything that is more urgent."""
+
+        def show() -> None:
+            with fleet_link(self.folder, read_fleet(self.folder)) as own_link:
+                show_to_the_end(own_link, run_id)
+
+        ending = ThreadPoolExecutor(1).submit(show)
+        while not wait([ending], POLL_SECONDS).done:
+            self.page.update()
+            if self.planner.is_overtaken(job, _nodes(link)):
+                log.info("Breaking off, as the devices must be visited first.")
+                return stop_runs(self.folder, link)
+        return ending.result()
+
+    def _tell(self, news: str) -> None:
+        """In the log, and for `deploy status`."""
+        if news != self._news:
+            self._news = news
             log.info("%s", news)
-        last_news = news
-        in_vain = submitted and before == (finished_rounds(job.out), delivered(job.out))
-        pause = min(2 * pause, LONGEST_PAUSE) if in_vain else POLL_SECONDS
-        time.sleep(pause)
+            with suppress(OSError):
+                write_atomically(self.folder / NEWS, news.encode(errors="replace"))
 
 
-def _stop_leftovers(link: ControlApi, runs: Path) -> None:
-    """End our runs that nobody follows, which a crash or a restart leaves behind."""
-    for run in link.active_runs():
-        if "out" in run.override_config and Path(run.override_config["out"].string).parent == runs:
-            link.stop(run.run_id)
+def _nodes(link: ControlApi) -> list[Node]:
+    return [
+        Node(node.node_id, node.name, node.status == "online", node.last_activated_at)
+        for node in link.nodes()
+    ]

@@ -48,6 +48,13 @@ def run_config(settings: Settings, *, out: Path | None, resume: bool) -> dict[st
 
 def follow(link: "ControlApi", run_id: int) -> Path:
     """Show a run's log until it ends, and return its folder. Raises RunError if it failed."""
+    if not (folder := show_to_the_end(link, run_id)):
+        raise RunError(f"Run {run_id} completed, but its log does not name a run folder.")
+    return folder
+
+
+def show_to_the_end(link: "ControlApi", run_id: int) -> Path | None:
+    """As `follow`, for a run that need not have a folder."""
     folder, explained = None, False
     for line in link.log(run_id):
         # After an error that the ServerApp has explained comes only Flower's traceback of it.
@@ -59,6 +66,4 @@ def follow(link: "ControlApi", run_id: int) -> Path:
     if failure := link.failure(run_id):
         reason = _FLOWER_PREAMBLE.sub("", failure)
         raise RunError(reason if explained else f"The run failed: {reason}")
-    if not folder:
-        raise RunError(f"Run {run_id} completed, but its log does not name a run folder.")
     return folder

@@ -12,6 +12,7 @@ MIN_CLASS_TRAINING = 3  # of those
 MIN_SUMMED_SAMPLES = 2  # of a class with some modalities; a sum of one is that sample
 UPDATE_LIMIT = 16.0  # the length of a device's update, far above what sound training gives
 VEIL_RANGE = 2.0  # a secret weight lies between this and its inverse
+ROW_SPREAD = 0.5  # when a fleet is summed again, a row's secret weight is 1, give or take this
 VALIDATION_PANEL = 4096  # samples; keeps a round's cost apart from the size of the fleet
 
 _NEED_SINGLE_UPDATES = ("fedcor", "autofed")

@@ -1,5 +1,6 @@
 """Stored arrays: `model.safetensors` and checkpoints. `docs/runs.md` describes them."""
 
+import hashlib
 import json
 import zlib
 from dataclasses import dataclass
@@ -44,6 +45,11 @@ def read_stored(path: Path) -> Packet:
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedFileError(f"{path} is damaged: {error}") from error
     return Packet(json.loads(stamp["header"]), arrays)
+
+
+def file_hash(path: Path) -> str:
+    """The SHA-256 by which a model is known in a fleet. "" if there is no such file."""
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else ""
 
 
 def _checksum(header: str, arrays: dict[str, Any]) -> int:

@@ -59,6 +59,14 @@ def read_personal(folder: Path, shared: StoredModel) -> Personal | None:
     return None
 
 
+def is_made_from(folder: Path, shared: StoredModel) -> bool:
+    """Whether the folder has a sound personal model of `shared`."""
+    try:
+        return read_stored(folder / PERSONAL_FILE).header.get("made_from") == _fingerprint(shared)
+    except (RunError, OSError):
+        return False
+
+
 def _fingerprint(shared: StoredModel) -> str:
     """Of what the model computes, so that it is the same in a message and in a file."""
     digest = hashlib.sha256(repr((shared.spec.classes, shared.spec.modalities)).encode())

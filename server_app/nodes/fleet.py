@@ -114,7 +114,10 @@ class Fleet:
 
 
 def assemble(
-    requests: Requests, spec: ModelSpec | None, keep_split: Callable[[SplitChoice], None]
+    requests: Requests,
+    spec: ModelSpec | None,
+    keep_split: Callable[[SplitChoice], None],
+    earlier: SplitChoice | None,
 ) -> Fleet:
     """Wait for the first nodes, and hold them to `spec` or to one that they agree on."""
     roster, settings = requests.roster, requests.settings
@@ -124,7 +127,7 @@ def assemble(
     _wait_for_founders(requests, most, resumed=spec is not None)
     fleet = Fleet(requests, spec or agree(list(roster.declarations.values()), settings))
     roster.hold_to(fleet.spec)
-    if not requests.split and _choose_split(requests, keep_split):
+    if not requests.split and _choose_split(requests, keep_split, earlier):
         _wait_for_founders(requests, most, resumed=False)
     fleet.refresh(settings.min_nodes)
     return fleet
@@ -140,13 +143,15 @@ def _wait_for_founders(requests: Requests, most: int, *, resumed: bool) -> None:
     _wait_for_quorum(requests, requests.settings.min_nodes, most)
 
 
-def _choose_split(requests: Requests, keep: Callable[[SplitChoice], None]) -> bool:
+def _choose_split(
+    requests: Requests, keep: Callable[[SplitChoice], None], earlier: SplitChoice | None
+) -> bool:
     """Choose what the fleet holds out. True if a node must split its rows anew for that."""
     declarations = requests.roster.declarations
     offers = {own.name: own.offer for own in declarations.values() if own.offer}
     if not offers:
         return False
-    keep(choice := choose(offers))
+    keep(choice := choose(offers, earlier))
     requests.split = choice
     moved = [
         node

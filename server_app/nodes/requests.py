@@ -13,6 +13,7 @@ from flwr.serverapp import Grid
 from fedweave_core.errors import RunError
 from fedweave_core.progress import log
 from fedweave_core.protocol.declaration import Declaration
+from fedweave_core.protocol.lineage import Lineage
 from fedweave_core.protocol.messages.base import Answer, Call, R, Request
 from fedweave_core.protocol.messages.greet import Greet
 from fedweave_core.protocol.split_choice import SplitChoice
@@ -30,8 +31,20 @@ REMEMBERED_REPLIES = 8
 class Requests:
     """The door to the nodes. Every reply is checked here, and a bad one is dropped."""
 
-    def __init__(self, grid: Grid, settings: Settings, split: SplitChoice | None = None) -> None:
+    def __init__(
+        self,
+        grid: Grid,
+        settings: Settings,
+        split: SplitChoice | None = None,
+        *,
+        lineage: Lineage | None = None,
+        only: Set[int] | None = None,
+    ) -> None:
+        """With `only`, all other nodes count as offline."""
         self.settings, self.roster, self.split = settings, Roster(settings), split
+        self.to_greet: Set[int] | None = None  # None for all
+        self._lineage, self._only = lineage, only
+        self._failures: dict[int, str] = {}
         self.transport = Transport(grid, settings.round_timeout)
         self.traffic, self._kept = Traffic(self.roster), KeptArrays()
         self.online: set[int] = set()
@@ -58,6 +71,7 @@ class Requests:
             node
             for node in self.online - self.transport.busy - self.ready.keys()
             if self.roster.retry_at.get(node, now) <= now
+            and (self.to_greet is None or node in self.to_greet)
         }
         self._greeted |= strangers
         self._post(dict.fromkeys(sorted(strangers), Greet()))
@@ -115,7 +129,7 @@ class Requests:
                 try:
                     replies[node] = take(node, requests[node].read(_reply(arrival.answer)))
                 except ValueError as reason:
-                    self._fail(names[node], explained(reason))
+                    self._fail(node, names[node], explained(reason))
             elapsed = time.monotonic() - began
             # No sum is of use with one reply.
             if waiting and len(replies.keys() & voters) >= max(
@@ -128,8 +142,12 @@ class Requests:
                 break
             time.sleep(hosting.poll_seconds)
         for node in sorted(waiting):
-            self._fail(names[node], f"no reply within {patience:.0f} s (see `round-timeout`)")
+            self._fail(node, names[node], f"no reply within {patience:.0f} s (see `round-timeout`)")
         return {node: replies[node] for node in requests if node in replies}
+
+    def problem_of(self, node: int) -> str:
+        """Why the node was turned away, or else why its last failed reply was dropped."""
+        return self.roster.complaints.get(node) or self._failures.get(node, "")
 
     def drop(self, device: str, reason: str) -> None:
         log.warning("Dropped the reply of %s: %s", device, reason)
@@ -153,6 +171,7 @@ class Requests:
                     run=self._run,
                     settings=self._settings_json,
                     split=self.split,
+                    lineage=self._lineage,
                     kind=kind,
                     request=request,
                 )
@@ -160,7 +179,8 @@ class Requests:
             calls[node] = encoded[key, held]
         self.transport.post(calls, reply_bytes)
 
-    def _fail(self, name: str, reason: str) -> None:
+    def _fail(self, node: int, name: str, reason: str) -> None:
+        self._failures[node] = reason
         if self.roster.hosting.dependable:
             raise RunError(f"The simulation's node {name} failed: {reason}")
         self.drop(name, reason)
@@ -168,6 +188,8 @@ class Requests:
     def _call_roll(self) -> None:
         if time.monotonic() - self._last_roll_call >= ROLL_CALL_SECONDS:
             self.online = set(self.transport.grid.get_node_ids())
+            if self._only is not None:
+                self.online &= self._only
             self._last_roll_call = time.monotonic()
             self.roster.keep_only(self.online)
 

@@ -15,6 +15,7 @@ _HEAD = """<!doctype html>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+{% if reload_seconds %}<meta http-equiv="refresh" content="{{ reload_seconds }}">{% endif %}
 <title>{{ title }} · fedweave</title>
 <style>
 body { font: 14px/1.45 system-ui, sans-serif; color: #1c2430; background: #f4f6f9;
@@ -67,9 +68,12 @@ svg { display: block; width: 100%; font-size: 11px; fill: #566173; }
 
 def write_page(folder: Path, body: str, **values: Any) -> Path:
     """Render the template `body` into the folder's report."""
-    page = _template(body).render(title=folder.resolve().name, **values)
-    write_atomically(folder / REPORT, page.encode(errors="replace"))
+    write_atomically(folder / REPORT, render_page(folder.resolve().name, body, **values))
     return folder / REPORT
+
+
+def render_page(title: str, body: str, **values: Any) -> bytes:
+    return _template(body).render(title=title, **values).encode(errors="replace")
 
 
 @cache

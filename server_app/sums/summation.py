@@ -73,15 +73,12 @@ class Summation:
 
     def __init__(self, fleet: Fleet, disclosures: Disclosures) -> None:
         self.fleet, self.disclosures = fleet, disclosures
-        self._noted = 0
 
     @property
     def alone(self) -> bool:
         """In a fleet of one, the model itself is all that device's own."""
-        if len(self.fleet.devices) != self._noted:
-            self.disclosures.note_devices(self.fleet.devices)
-            self._noted = len(self.fleet.devices)
-        return len(self.disclosures.devices) == 1
+        devices = self.fleet.devices
+        return len(devices) <= 1 and len(self.disclosures.devices | devices.keys()) == 1
 
     @property
     def hides(self) -> bool:
@@ -123,6 +120,7 @@ class Summation:
     ) -> Outcome[C]:
         """One attempt, with the ready nodes. Nothing is unmasked unless `share` of them answer."""
         fleet = self.fleet
+        self.disclosures.note_devices(fleet.devices)
         ready = {n: d for n, d in fleet.requests.ready.items() if n not in without}
         sums = {w.slot.name: planned for w in wanted if (planned := self._plan(w, ready))}
         members = {node: ready[node] for planned in sums.values() for node in planned.nodes}

@@ -68,14 +68,14 @@ def test_a_device_that_missed_the_end_makes_its_personal_model_later(tmp_path, i
     fleet = real_fleet(tmp_path, vanish)
     assert len(fleet.run(**SETTINGS)["own_data"]["devices"]) == len(PEOPLE) - 1
     assert not has_personal(fleet, "p0")
-    assert "p0" not in delivered(tmp_path / "run")  # so the supervisor comes back for it
+    assert "p0" not in delivered(tmp_path / "run")
     fleet.offline.clear()
     fleet.run(resume=True, **SETTINGS)
     assert has_personal(fleet, "p0")
 
 
 def test_failures_and_bad_scores_leave_the_shared_model_working(tmp_path, impatient, monkeypatch):
-    from client_app.handlers.personalise import write_personal
+    from client_app.state.shelf import write_personal
 
     def write(folder, *models):
         if folder.parent.name == "p0":
@@ -87,7 +87,7 @@ def test_failures_and_bad_scores_leave_the_shared_model_working(tmp_path, impati
             return changed(answer, scores={name: 2 * answer.reply["scores"][name]})
         return answer
 
-    monkeypatch.setattr("client_app.handlers.personalise.write_personal", write)
+    monkeypatch.setattr("client_app.state.shelf.write_personal", write)
     fleet = real_fleet(tmp_path, boast)
     names = [device["name"] for device in fleet.run(**SETTINGS)["own_data"]["devices"]]
     assert names == sorted(f"p{person}" for person in PEOPLE[2:])

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from fedweave_core.protocol.declaration import Declaration
+from fedweave_core.protocol.lineage import Lineage
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.record import Record, checked_array
 from fedweave_core.protocol.secure_sum.terms import Addend, Terms
@@ -80,6 +81,7 @@ class Call(Record):
     run: str
     settings: str  # as JSON, which a node reads once in a run
     split: SplitChoice | None = None  # until the fleet has chosen, and in a simulation
+    lineage: Lineage | None = None  # of a supervised run
     kind: str
     request: Any
 

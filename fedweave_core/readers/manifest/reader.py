@@ -118,9 +118,14 @@ def read_manifest(settings: Settings, instruction: Instruction | None) -> Sample
 
 
 def read_for_prediction(
-    source: "Path | pd.DataFrame | Sequence[Mapping[str, Any]]", modalities: dict[str, Modality]
+    source: "Path | pd.DataFrame | Sequence[Mapping[str, Any]]",
+    modalities: dict[str, Modality],
+    most_rows: int | None = None,
 ) -> "tuple[SampleTable, pd.DataFrame]":
-    """At least one sample for every row of `source`, and the rows as text."""
+    """At least one sample for every row of `source`, and the rows as text.
+
+    `most_rows` takes only so many, evenly spread.
+    """
     import pandas as pd
 
     headings = _headings(modalities)
@@ -129,6 +134,9 @@ def read_for_prediction(
     else:
         sheet = _sheet_from_python(source)
     _require_any(sheet, headings)
+    if most_rows:
+        some = slice(None, None, len(sheet.rows) // most_rows + 1)
+        sheet = replace(sheet, rows=sheet.rows[some], lines=sheet.lines and sheet.lines[some])
     cut = _read_and_cut(sheet, modalities, learn=False)
     count = len(cut.rows)
     table = SampleTable(modalities, cut.cells, [""] * count, ["test"] * count, source_rows=cut.rows)

@@ -22,15 +22,18 @@ class _Group(NamedTuple):
     willing: bool
 
 
-def choose(offers: Mapping[str, Offer]) -> SplitChoice:
-    """The same offers give the same choice, in a simulation as on a fleet's server."""
+def choose(offers: Mapping[str, Offer], earlier: SplitChoice | None = None) -> SplitChoice:
+    """The same offers give the same choice, in a simulation as on a fleet's server.
+
+    The test groups of an `earlier` choice come first, so that both runs' models can be compared.
+    """
     given = {side for offer in offers.values() for side in offer.given}
     carves = [side for side in HELD_OUT if side not in given]
     if len(offers) == 1:
         return SplitChoice(to_all=Instruction(carves=carves, alone=True))
     picker, within = _Picker(offers), True
     if "test" in carves:
-        picker.pick("test")
+        picker.pick("test", earlier)
     if "val" in carves and (trial := deepcopy(picker)).pick("val"):
         picker, within = trial, False
     to_all = Instruction(carves=carves, validates_within=within)
@@ -55,7 +58,7 @@ class _Picker:
         self._holders = Counter(c for offer in offers.values() for c in {_ANY, *offer.columns})
         self._groups_with = Counter((g.device, c) for g in self._free for c in g.columns)
 
-    def pick(self, side: Split) -> bool:
+    def pick(self, side: Split, earlier: SplitChoice | None = None) -> bool:
         """Hold out the side's share. False if that leaves it too small or too narrow."""
         free = sum(group.rows for group in self._free)
         target = SHARES[side] * free
@@ -76,6 +79,9 @@ class _Picker:
         def is_spread() -> bool:
             return len(devices) + len(self._settled) >= 2
 
+        for group in willing:
+            if earlier and _was_on(side, group, earlier) and held + group.rows <= limit:
+                take(group)
         # Classes are unknown here. The group with most rows is the likeliest to have them all.
         for group in sorted(willing, key=lambda g: _merit(g, limit)):
             needed = group.columns - covered - {_ANY} or not (
@@ -110,6 +116,12 @@ class _Picker:
         self._groups_with.subtract((group.device, column) for column in group.columns)
         self.sides[group.device][group.id] = side
         return True
+
+
+def _was_on(side: Split, group: _Group, choice: SplitChoice) -> bool:
+    """An id grows or shrinks as the device's other groups come and go."""
+    ids = [key for key, own in choice.groups.get(group.device, {}).items() if own == side]
+    return any(key.startswith(group.id) or group.id.startswith(key) for key in ids)
 
 
 def _merit(group: _Group, limit: float) -> tuple[int, bool, int]:

@@ -1,0 +1,1 @@
+"""What a real device keeps on its disk between runs."""

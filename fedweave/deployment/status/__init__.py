@@ -1,0 +1,1 @@
+"""The state of a fleet: as facts for monitoring, as text and as a page."""

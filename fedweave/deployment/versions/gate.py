@@ -1,0 +1,41 @@
+"""Whether a new version may replace the current one without the operator."""
+
+import math
+from collections.abc import Set
+
+from fedweave.deployment.versions.history import Contest, Version
+from fedweave_core.score_text import counted, named, share
+
+# A lower macro-F1 counts as equal within a standard error, kept between these.
+LEAST_SLACK, MOST_SLACK = 0.01, 0.03
+SUSPECT_DROP = 0.1  # in the current version's accuracy, from its own test to the present data
+LEAST_REGAINED = 1 / 3  # of such a drop
+
+
+def objection(candidate: Version, current: Version, contest: Contest, members: Set[str]) -> str:
+    """Why the candidate is held back, or "". `members` are the fleet's devices."""
+    old, new, other = contest.current, contest.candidate, f"version {current.number}"
+    if not (samples := min(old.samples, new.samples)):
+        return f"No device could score it beside {other}, on test samples that are new to both."
+
+    absent = sorted(members & set(current.contributors) - set(candidate.contributors))
+    had, has = ([*own.classes, *own.sensors] for own in (current, candidate))
+    if absent and (lost := [name for name in had if name not in has]):
+        return f"It was made without {named(absent)}, and lacks {named(lost)}."
+
+    error = math.sqrt(old.macro_f1 * (1 - old.macro_f1) / samples)
+    if old.macro_f1 - new.macro_f1 > min(max(error, LEAST_SLACK), MOST_SLACK):
+        return (
+            f"Its macro-F1 is {share(new.macro_f1)} where {other} has {share(old.macro_f1)}, "
+            f"on the same {counted(samples, 'test samples')}."
+        )
+
+    # Labels that have gone wrong in the test samples too make both models look equally bad.
+    drop = (current.accuracy or 0) - old.accuracy
+    if drop > SUSPECT_DROP and new.accuracy - old.accuracy < LEAST_REGAINED * drop:
+        return (
+            f"The accuracy of {other} has fallen from {share(current.accuracy)} to "
+            f"{share(old.accuracy)} on the present data, and this one reaches only "
+            f"{share(new.accuracy)}. Check the devices' labels and sensors."
+        )
+    return ""

@@ -1,0 +1,1 @@
+"""What a fleet's supervisor has the ServerApp do, besides training."""
