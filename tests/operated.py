@@ -52,21 +52,13 @@ def shuffle_labels(manifest):
     rows.to_csv(manifest, index=False)
 
 
-class OperatedFleet:
-    """`spare` devices have data, but are not members until `add` is called."""
+class Supervised:
+    """The fleet folder in `root`, whose devices answer through `grid`."""
 
-    def __init__(self, root, members="abc", spare="d", **settings):
-        self.root, self.folder, self.experiment = root, root / "fleet", root / "x.yaml"
-        self.grid = RealFleet(root, {name: {"rows": 0} for name in members + spare})
-        for name in members + spare:
-            recordings(name).to_csv(self.manifest(name), index=False)
+    def __init__(self, root, grid):
+        self.root, self.folder, self.grid = root, root / "fleet", grid
+        self.experiment = read_fleet(self.folder).experiment
         self.off, self.jobs = set(), []
-        self.experiment.write_text(yaml.safe_dump(EXPERIMENT | settings))
-        ports = {"port": 1, "link_port": free_port()}
-        record = FleetRecord(experiment=self.experiment, hosts=["localhost"], user="u", **ports)
-        create_fleet(self.folder, record)
-        for name in members:
-            self.add(name)
         self.restart()
 
     def restart(self, **settings):
@@ -139,3 +131,18 @@ class OperatedFleet:
         numbers = {self.model(version.number): version.number for version in self.history.versions}
         paths = (self.root / name / "model/model.safetensors" for name in names)
         return [numbers.get(path.read_bytes()) if path.exists() else 0 for path in paths]
+
+
+class OperatedFleet(Supervised):
+    """A new one. `spare` devices have data, but are not members until `add` is called."""
+
+    def __init__(self, root, members="abc", spare="d", **settings):
+        (experiment := root / "x.yaml").write_text(yaml.safe_dump(EXPERIMENT | settings))
+        ports = {"port": 1, "link_port": free_port()}
+        record = FleetRecord(experiment=experiment, hosts=["localhost"], user="u", **ports)
+        create_fleet(root / "fleet", record)
+        super().__init__(root, RealFleet(root, {name: {"rows": 0} for name in members + spare}))
+        for name in members + spare:
+            recordings(name).to_csv(self.manifest(name), index=False)
+        for name in members:
+            self.add(name)

@@ -35,6 +35,7 @@ def read_reports(path: Path) -> dict[str, Report]:
 
 def update_reports(path: Path, reports: Mapping[str, Report | None]) -> None:
     """None takes a device's report away."""
+    path.parent.mkdir(exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         merged = {name: own for name, own in {**read_reports(path), **reports}.items() if own}
         write_atomically(path, _BY_NAME.dump_json(merged, indent=1))

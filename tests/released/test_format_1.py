@@ -15,11 +15,13 @@ from typer.testing import CliRunner
 import fedweave
 from fedweave.cli import app
 from fedweave.deployment.keys import create_authority
+from fedweave.deployment.planner import Planner
 from fedweave.deployment.record import read_fleet
-from fedweave.deployment.supervisor import plan_run
+from fedweave.deployment.visits import Node
 from fedweave.flower.process_guard import free_port
 from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.stored.model_file import read_stored
+from tests.operated import Supervised
 from tests.toy import RealFleet, metrics
 
 STORED = Path(__file__).with_name("format-1")
@@ -37,6 +39,10 @@ def home(tmp_path):
 
 def probabilities(model, rows):
     return fedweave.load(model).predict(rows).filter(like="probability_").to_numpy()
+
+
+def plan_run(folder):
+    return Planner(folder).next_job([Node(2, "a", online=True)])
 
 
 def command(*arguments):
@@ -118,3 +124,32 @@ def test_a_fleet_folder_keeps_its_devices_and_takes_more(home):
     devices = read_fleet(folder).devices
     assert list(devices) == ["a", "b", "c", "d"] and devices | members == devices
     assert "hub.example.org:8443" in (folder / "bundles/d/fedweave-node.service").read_text()
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_finished_fleet_upgrades_with_its_model_as_the_first_version(home, impatient, edited):
+    run = home / "fleet/runs/wearables-9f9ded8c"
+    shutil.copytree(home / "finished-run", run, dirs_exist_ok=True)
+    run.with_name("current").symlink_to(run.name)
+    stored = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    for name in "ab":  # c was offline at the end
+        (home / name / "model").mkdir(parents=True)
+        shutil.copy(run / "model.safetensors", home / name / "model")
+    if edited:
+        with (home / "wearables.yaml").open("a") as experiment:
+            experiment.write("seed: 1\n")
+    devices = {name: {"rows": 45, "modalities": ["wrist", "chest"]} for name in "abc"}
+    fleet = Supervised(home, RealFleet(home, devices))
+
+    fleet.step()
+    first = fleet.history.current
+    assert (first.number, first.contributors, first.macro_f1) == (1, ["a", "b", "c"], 1.0)
+    assert fleet.model(1) == stored[run / "model.safetensors"] and fleet.held() == [1, 1, 1]
+    assert fleet.settle() == "Every device has the model."
+    assert fleet.history.last_number == 1 + edited
+    second = fleet.history.versions[-1] if edited else fleet.refresh()
+    assert second.contest.current.samples == 27 and fleet.held() == [2, 2, 2]
+    fleet.deploy("rollback")
+    fleet.settle()
+    assert fleet.held() == [1, 1, 1]
+    assert all(path.read_bytes() == content for path, content in stored.items())

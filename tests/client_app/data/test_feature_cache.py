@@ -203,3 +203,22 @@ def test_a_damaged_cache_names_its_file(cache):
     database.write_bytes(b"not a database" * 100)
     with pytest.raises(RunError, match=database.name):
         extract("vector", vectors([1]))
+
+
+def test_trimming_keeps_what_is_needed_and_drops_what_is_stale(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDWEAVE_CACHE", str(tmp_path))
+    monkeypatch.setattr(feature_cache, "SPARE_ENTRIES", 2)
+    keys = [bytes([number + 1]) * 20 for number in range(9)]
+    for name in ("used", "recent", "stale"):
+        with feature_cache.open_cache(name) as cache:
+            cache.write(dict.fromkeys(keys, np.ones(3)))
+    os.utime(next(tmp_path.glob("*/stale.sqlite")), (0, 0))
+
+    def left_after(needed):
+        feature_cache.trim_cache({"used": feature_cache.digests_of(needed)})
+        with feature_cache.open_cache("used") as cache:
+            return sorted(key for key, _ in cache.read(keys))
+
+    assert left_after(keys[:4]) == keys  # nine entries are within twice four, plus two
+    assert left_after(keys[:3]) == keys[:3]
+    assert {path.stem for path in tmp_path.glob("*/*.sqlite")} == {"used", "recent", "files"}

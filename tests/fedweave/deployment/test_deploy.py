@@ -21,9 +21,11 @@ from fedweave.cli import app
 from fedweave.deployment import keys
 from fedweave.deployment.doctor import examine
 from fedweave.deployment.record import read_fleet
+from fedweave.deployment.versions.store import REPORTS
 from fedweave.flower.process_guard import free_port
 from fedweave_core.errors import FedweaveError
 from fedweave_core.node_config import NodeConfig
+from server_app.upkeep.reports import Report, read_reports, update_reports
 
 AWKWARD = 'my "data" 100%h $HOME é;#'
 
@@ -142,6 +144,7 @@ def test_a_bundle_installs_only_what_its_modalities_need():
         (["add-node", "b", "--data", "s.csv", "--fleet", "new"], "not a fleet folder"),
         (["remove-node", "pie"], "Did you mean 'pi'"),
         (["status"], "link does not answer"),
+        (["promote"], "no version yet"),
     ],
 )
 def test_a_refused_command_changes_nothing(arguments, message):
@@ -157,10 +160,9 @@ def test_a_removed_device_can_return_with_a_new_key():
     init("--host", "hub.test")
     deploy("add-node", "pi", "--data", "s.csv")
     old = read_fleet(Path("fleet")).devices["pi"]
-    (run := Path("fleet/runs/current")).mkdir(parents=True)
-    (run / "delivered.json").write_text('["other", "pi"]')
+    update_reports("fleet" / REPORTS, dict.fromkeys(["other", "pi"], Report(sha256="1")))
     deploy("remove-node", "pi")
-    assert json.loads((run / "delivered.json").read_text()) == ["other"]
+    assert list(read_reports("fleet" / REPORTS)) == ["other"]
     assert json.loads(Path("fleet/tokens.json").read_text()) == {}
     deploy("add-node", "pi", "--data", "s.csv")
     new = read_fleet(Path("fleet")).devices["pi"]

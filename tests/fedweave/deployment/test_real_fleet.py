@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import shutil
 import ssl
 import subprocess
@@ -68,7 +69,7 @@ def test_the_model_learns_from_all_three(fleet):
         assert (weights != previous.under("model/models")[name]).any()
     assert read_summary(fleet.run)["macro_f1"] > 0.75
     assert StoredModel.read(fleet.run).spec.modalities == ["acc", "gyro", "spin"]
-    assert fleet.status.count("online, has the model") == 3
+    assert len(re.findall(r"online +just now +version 1 ", fleet.status)) == 3
 
 
 def test_each_device_predicts_with_its_own_copy(fleet):
