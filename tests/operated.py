@@ -3,6 +3,8 @@
 import json
 import zlib
 from datetime import timedelta
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -59,6 +61,8 @@ class Supervised:
         self.root, self.folder, self.grid = root, root / "fleet", grid
         self.experiment = read_fleet(self.folder).experiment
         self.off, self.jobs = set(), []
+        # Seeded, as a test must not turn on the luck of a device's secret weights.
+        self._secrets = SimpleNamespace(token_bytes=np.random.default_rng(0).bytes)
         self.restart()
 
     def restart(self, **settings):
@@ -87,7 +91,8 @@ class Supervised:
             return job
         self.jobs.append(job)
         try:
-            main(self.grid, Context(1, 0, {}, RecordDict(), job.config))
+            with patch("client_app.state.run_notes.secrets", self._secrets):
+                main(self.grid, Context(1, 0, {}, RecordDict(), job.config))
         finally:
             release()
             self.planner.finish(job)

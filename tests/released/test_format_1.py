@@ -148,7 +148,10 @@ def test_a_finished_fleet_upgrades_with_its_model_as_the_first_version(home, imp
     assert fleet.settle() == "Every device has the model."
     assert fleet.history.last_number == 1 + edited
     second = fleet.history.versions[-1] if edited else fleet.refresh()
-    assert second.contest.current.samples == 27 and fleet.held() == [2, 2, 2]
+    assert second.contest.current.samples == 27 and second.contest.candidate.accuracy > 0.9
+    fleet.deploy("promote")
+    fleet.settle()
+    assert fleet.held() == [2, 2, 2]
     fleet.deploy("rollback")
     fleet.settle()
     assert fleet.held() == [1, 1, 1]

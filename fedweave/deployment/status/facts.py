@@ -101,8 +101,10 @@ def gather_status(folder: Path) -> Status:
 
 
 def is_supervised(folder: Path) -> bool:
+    if not (lock := folder / SUPERVISOR_LOCK).exists():
+        return False
     try:
-        with FileLock(folder / SUPERVISOR_LOCK, blocking=False):
+        with FileLock(lock, blocking=False):
             return False
     except Timeout:
         return True

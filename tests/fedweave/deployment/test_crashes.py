@@ -42,7 +42,7 @@ class Disk:
         return guard
 
 
-@pytest.mark.parametrize("victim", ["fleet", "a"])
+@pytest.mark.parametrize("victim", [pytest.param("fleet", marks=pytest.mark.slow), "a"])
 def test_every_device_has_a_whole_model_and_the_fleet_recovers(
     operated, monkeypatch, tmp_path_factory, victim
 ):

@@ -107,8 +107,8 @@ def test_a_fleet_keeps_learning(tmp_path):
         assert version.contributors == ["a", "b"] and "secret" not in version.classes
         story.wait_for(fourth, "ab")
         story.wait_until(lambda: all(d["up_to_date"] for d in story.status()["devices"]))
-        theirs = [path for path in story.fleet.folder.glob("bundles/c.*/**/*")]
-        for path in set(story.fleet.folder.rglob("*")) - set(theirs):
+        theirs = set(story.fleet.folder.glob("bundles/c.*/**/*"))
+        for path in set(story.fleet.folder.rglob("*")) - theirs:
             if path.is_file() and (content := path.read_bytes()):
                 for model in (first, second, third):
                     assert model[:400] not in content, path
