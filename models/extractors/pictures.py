@@ -18,6 +18,10 @@ from models.extractors.media import MAX_JPEG_PIXELS, MAX_PIXELS, open_media
 # Not EPS and the like, for which Pillow would start another program.
 _FORMATS = ("PNG", "HEIF", "AVIF", "WEBP", "TIFF", "GIF", "BMP", "PPM", "JPEG2000")
 
+# Pillow would refuse a phone's 200 megapixels, though they are never decoded in full.
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS)
+
 
 def read_picture(media: MediaFile, framing: Framing) -> np.ndarray:
     """The network input for a file. Its format is told from its content, never from its name."""
@@ -40,7 +44,6 @@ def read_picture(media: MediaFile, framing: Framing) -> np.ndarray:
 def _open(file: IO[bytes], shorter_side: int) -> Image.Image:
     is_jpeg = file.read(3) == b"\xff\xd8\xff"
     file.seek(0)
-    # `Image.open` would refuse a phone's 200 megapixels, though they are never decoded in full.
     image = JpegImageFile(file) if is_jpeg else Image.open(file, formats=_formats())
     if image.width * image.height > (MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS):
         raise Image.DecompressionBombError

@@ -112,7 +112,6 @@ def test_only_the_listed_formats_are_opened(tmp_path, photo):
         read(tmp_path / "a.jpg")
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_bad_files_are_named_and_spare_their_batch(tmp_path, photo, extractor):
     photo.save(tmp_path / "good.jpg")
     whole = (tmp_path / "good.jpg").read_bytes()
