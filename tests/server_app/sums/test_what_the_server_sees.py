@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fedweave_core.errors import RunError
@@ -15,6 +16,7 @@ from fedweave_core.protocol.messages.unmask import Seeds, Unmask
 from fedweave_core.protocol.secure_sum import shamir
 from fedweave_core.protocol.secure_sum.participant import Participant
 from fedweave_core.protocol.secure_sum.ring import apply_masks
+from server_app.sums.summation import Wanted
 from tests.toy import GONE, WIDTHS, RealFleet, honest, round_of
 
 pytestmark = pytest.mark.usefixtures("impatient")
@@ -27,6 +29,7 @@ DEVICES = {
     "e": {**TWO, "classes": ["jumping", "running"]},
 }
 NAMELESS = (HITS, LOSS.name)  # a device's loss and accuracy are not secret
+COUNTS = "counts by class"  # in place of a kind of request
 
 
 @pytest.fixture
@@ -73,31 +76,53 @@ def readable(fleet, secrets):
                 found.add((type(request), name))
 
     # Then mix the totals, wherever a device put the same numbers into several.
-    numbers, totals = {}, []
+    totals = []
     for (session, slot), names in unmasked.items():
-        own = {name: secrets[session, slot, name] for name in names}
-        if slot == TALLIES:
-            own = {
-                name: vector.reshape(3 * len(sums[session].validated), -1)[2]
-                for name, vector in own.items()
-            }
-        keys = [(type(sums[session]), n, v.tobytes()) for n, v in own.items() if v.any()]
-        if slot not in NAMELESS:
-            totals.append([numbers.setdefault(key, len(numbers)) for key in keys])
-    matrix = np.zeros((len(totals), len(numbers)))
-    for row, columns in enumerate(totals):
-        matrix[row, columns] = 1
+        request, own = sums[session], {name: secrets[session, slot, name] for name in names}
+        if slot not in (*NAMELESS, TALLIES):
+            totals.append([(type(request), n, v.tobytes()) for n, v in own.items() if v.any()])
+        counts = {n: counts_in(request, slot, v).round(3) + 0 for n, v in own.items()}
+        totals.append([(COUNTS, n, v.tobytes()) for n, v in counts.items() if v.any()])
+    numbers = list({key for keys in totals for key in keys})
+    matrix = np.array([[key in keys for key in numbers] for keys in totals], float)
     within_reach = np.diag(np.linalg.pinv(matrix) @ matrix) > 1 - 1e-6
-    return found | {key[:2] for key, number in numbers.items() if within_reach[number]}
+    found |= {key[:2] for key, own in zip(numbers, within_reach, strict=True) if own}
+    # If the rank falls without a device's counts, a mix of totals is a difference between those.
+    for own in {key[:2] for key in numbers if key[0] == COUNTS}:
+        others = matrix * [key[:2] != own for key in numbers]
+        if np.linalg.matrix_rank(others) < np.linalg.matrix_rank(matrix):
+            found.add(own)
+    return found
 
 
-def failing(victims, kind, *, unmasking, times=1, number=None):
+def counts_in(request, slot, vector):
+    """The samples by class in a device's vector. Requests of several kinds count the same ones."""
+    counts = np.zeros(len(request.spec.classes))
+    if slot == TALLIES:
+        counts[:] = vector.reshape(-1, len(counts))[2]
+    elif isinstance(request, SumStatistics):
+        classes = request.plan.parts[int(slot)].classes
+        counts[classes] = vector[: len(classes)]
+    elif isinstance(request, Trial) and len(request.contests[int(slot)].shape) == 3:
+        counts[:] = vector[1:].reshape(-1, len(counts))[2] * np.exp(request.prior)
+    return counts
+
+
+def without_splits(fleet):
+    """So fedweave holds out the validation samples, and takes a sum of statistics of them too."""
+    for path in fleet.folder.glob("*.csv"):
+        pd.read_csv(path).drop(columns="split").to_csv(path, index=False)
+    return fleet
+
+
+def failing(victims, kind, *, unmasking, times=1, number=None, split=None):
     """The victims' answers to the first requests of a kind, or to their unmasking, are lost."""
     last, lost = {}, defaultdict(int)
 
     def meddle(name, request, answer):
         last[name] = last.get(name) if isinstance(request, Unmask) else request
         meant = isinstance(last[name], kind) and round_of(last[name]) == number
+        meant = meant and (split is None or last[name].plan.split == split)
         if name in victims and meant and isinstance(request, Unmask) == unmasking:
             lost[name] += 1
             return GONE if lost[name] <= times else answer
@@ -146,7 +171,48 @@ def test_but_they_could_if_totals_were_not_kept_apart(tmp_path, secrets, monkeyp
     monkeypatch.setattr("server_app.sums.disclosures.Disclosures.allowed", lambda s, t, own: own)
     fleet = RealFleet(tmp_path, DEVICES, failing("d", Train, unmasking=False, number=2))
     fleet.run()
-    assert readable(fleet, secrets) == {(Train, "d")}
+    assert readable(fleet, secrets) == {(COUNTS, "d")}
+
+
+@pytest.mark.parametrize("groups", [False, True])
+def test_nor_from_the_sum_of_validation_samples(tmp_path, secrets, groups):
+    fleet = without_splits(RealFleet(tmp_path, DEVICES))
+    for path in tmp_path.glob("*.csv") if groups else ():
+        table = pd.read_csv(path)
+        table.assign(group=table.index // 30).to_csv(path, index=False)
+    assert fleet.run()["held_out"]["val"] == ("groups" if groups else "rows")
+    assert fleet.statistics().holds_validation and not readable(fleet, secrets)
+
+
+@pytest.mark.parametrize(("unmasking", "times"), [(False, 1), (False, 9), (True, 9)])
+def test_nor_when_a_device_drops_out_of_that_sum(tmp_path, secrets, unmasking, times):
+    meddle = failing("d", SumStatistics, unmasking=unmasking, times=times, split="val")
+    fleet = without_splits(RealFleet(tmp_path, dict.fromkeys("abcde", TWO), meddle))
+    fleet.run()
+    assert fleet.statistics().holds_validation and not readable(fleet, secrets)
+
+
+def test_but_they_could_if_that_sum_were_not_kept_apart_from_the_trials(
+    tmp_path, secrets, monkeypatch
+):
+    monkeypatch.setattr(
+        "server_app.start.statistics.Wanted", lambda slot, devices, topic: Wanted(slot, devices)
+    )
+    meddle = failing("d", SumStatistics, unmasking=False, times=9, split="val")
+    fleet = without_splits(RealFleet(tmp_path, dict.fromkeys("abcde", TWO), meddle))
+    fleet.run()
+    assert readable(fleet, secrets) == {(COUNTS, "d")}
+
+
+def test_nor_when_that_sum_lacks_some_samples_of_one_device(tmp_path, secrets):
+    """The trials count them all, so the two totals would differ by that device's."""
+    devices = {name: {"modalities": ["ankle"]} for name in "ab"}
+    fleet = without_splits(RealFleet(tmp_path, devices | {"c": {"modalities": ["ankle", "chest"]}}))
+    table = pd.read_csv(tmp_path / "c.csv")
+    table.assign(ankle=table["ankle"][::2]).to_csv(tmp_path / "c.csv", index=False)
+    fleet.run()
+    assert fleet.statistics().holds_validation
+    assert readable(fleet, secrets) == {(Trial, "c")}  # its errors on its own sensor name no class
 
 
 def test_a_sum_whose_unmasking_broke_off_counts_for_all_that_were_in_it(tmp_path, secrets):
