@@ -40,8 +40,15 @@ def points(gain: float, interval: Sequence[float] | None) -> str:
     interval = interval if interval and interval[1] - interval[0] < 2 else None  # it says nothing
     # An end of the interval that is rounded to zero would seem to contradict the verdict.
     wide = interval[1] - interval[0] > 0.1 and min(map(abs, interval)) >= 0.005 if interval else 1
-    value, *ends = (f"{100 * x:+z.{0 if wide else 1}f}" for x in (gain, *(interval or ())))
-    return f"{value} points" + (f" ({' to '.join(ends)})" if ends else "")
+    digits = 0 if wide else 1
+    ends = [_end(100 * end, digits) for end in interval or ()]
+    return f"{100 * gain:+z.{digits}f} points" + (f" ({' to '.join(ends)})" if ends else "")
+
+
+def _end(value: float, digits: int) -> str:
+    while not round(value, digits) and abs(value) > 1e-6:
+        digits += 1
+    return f"{value:+z.{digits}f}"
 
 
 def counted(count: int, plural: str) -> str:

@@ -80,3 +80,4 @@ def test_digits_follow_the_interval():
     assert (share(0.9991), share(1.0), share(None)) == ("0.999", "1.00", "n/a")
     assert points(0.152, [-0.11, 0.42]) == "+15 points (-11 to +42)"
     assert points(0.152, [0.003, 0.3]) == "+15.2 points (+0.3 to +30.0)"
+    assert points(-0.036, [-0.072, -0.0002]) == "-3.6 points (-7.2 to -0.02)"
