@@ -49,6 +49,13 @@ def with_fold(
             f"Setting 'folds': the data has {count} {what}, too few for {folds} folds. "
             + (f"Set `folds` to {count} or fewer." if count > 1 else "Leave `folds` out.")
         )
+    labels = [sample.label for sample in samples]
+    if len(set(zip(labels, wholes, strict=True))) == len(set(labels)):
+        what = "group" if grouped else "device" if wholes is devices else "sample or recording"
+        raise SettingsError(
+            f"Setting 'folds': each class has only one {what}, so no fold would train on a class "
+            "that it tests. Leave `folds` out, or add data."
+        )
     rows = {s.row: (whole, s.label) for whole, s in zip(wholes, samples, strict=True)}.values()
     device_of = dict(sorted(set(zip(wholes, devices, strict=True)))) if devices else {}
     fold_of = assign_folds([w for w, _ in rows], [label for _, label in rows], folds, device_of)

@@ -53,6 +53,11 @@ def test_too_few_groups_and_a_fold_out_of_range_are_refused(read):
         read(manifest("", lambda n: ""), NOTE, folds=4, fold=4)
 
 
+def test_folds_that_could_only_score_zero_are_refused(read):
+    with pytest.raises(SettingsError, match="each class has only one group"):
+        read(manifest(",group", lambda n: f",g{n % 3}"), NOTE, folds=3)
+
+
 def test_a_subject_that_tests_stays_a_device_and_owns_its_rows():
     settings = load_settings(None, {"folds": 5, "fold": 2})
     table = read_samples(settings)
