@@ -14,6 +14,7 @@ from fedweave_core.errors import DataError, RunError, suggest
 from fedweave_core.features import LabelledFeatures
 from fedweave_core.metrics import Score, score, tally
 from fedweave_core.paths import write_atomically
+from fedweave_core.score_text import counted
 from fedweave_core.stored.personal_file import write_personal
 from fedweave_core.stored.run_layout import MODEL_FILE, PERSONAL_FILE
 
@@ -28,14 +29,16 @@ class Adaptation:
     after: Score
     by_groups: bool  # whether validation held out whole groups or recordings, and not blocks
     unchanged_classes: list[str]  # too rare in the samples, and predicted as before
+    unseen_modalities: list[str]  # a sample with any of them is predicted as before
 
     def __str__(self) -> str:
         held_out = "whole groups or recordings" if self.by_groups else "blocks of each class"
+        samples = counted(round(self.before.samples), "samples")
         lines = [
             f"The model is {self.share:.0%} personal."
             if self.share
             else "The model stays the shared one: these samples show no clear gain.",
-            f"Cross-validated on {self.before.samples:,} samples, holding out {held_out}:",
+            f"Cross-validated on {samples}, holding out {held_out}:",
             f"  accuracy  {self.before.accuracy:.3f} before, {self.after.accuracy:.3f} after",
             f"  macro-F1  {self.before.macro_f1:.3f} before, {self.after.macro_f1:.3f} after",
         ]
@@ -44,6 +47,11 @@ class Adaptation:
         if self.share and self.unchanged_classes:
             count = len(self.unchanged_classes)
             lines.append(f"Classes with too few samples, and predicted as before: {count}.")
+        if self.share and self.unseen_modalities:
+            lines.append(
+                f"A sample that has {' or '.join(self.unseen_modalities)} gets the shared model's "
+                "answer, since these samples have none."
+            )
         return "\n".join(lines)
 
 
@@ -81,6 +89,7 @@ def adapt(model: Model | Path | str, samples: Inputs, out: Path | str | None = N
         after,
         has_groups_to_spare(own.labels, own.groups),
         np.array(spec.classes)[~choice.personal.own.counts.any(0)].tolist(),
+        np.array(spec.modalities)[~own.present.any(0)].tolist(),
     )
 
 

@@ -57,7 +57,7 @@ class _Graph(nn.Module):
 def export(run_dir: Path | str, out: Path | str | None = None) -> Path:
     """Write `model.onnx`: each modality's features and `present` in, `probabilities` out."""
     loaded = load(source := Path(run_dir).expanduser())
-    stored, personal = loaded.stored, loaded.personal
+    stored, personal, path = loaded.stored, loaded.personal, _target(source, out)
     with needs_extra("onnx"):
         import onnx
         import onnxruntime
@@ -82,9 +82,16 @@ def export(run_dir: Path | str, out: Path | str | None = None) -> Path:
     expected = softmax(loaded.logits(raw, present), axis=1)
     if not (gap := np.abs(exported - expected).max()) <= TOLERANCE:
         raise RunError(f"The ONNX model differs from torch by {gap:.2g}, so it was not written.")
-    path = Path(out) if out else (source.parent if source.is_file() else source) / "model.onnx"
-    write_atomically(path, content)
+    # A personal model holds its owner's class means, as `personal.safetensors` does.
+    write_atomically(path, content, mode=0o600 if personal and personal.share else 0o644)
     return path
+
+
+def _target(source: Path, out: Path | str | None) -> Path:
+    path = Path(out).expanduser() if out else source.parent if source.is_file() else source
+    if not path.parent.is_dir():
+        raise RunError(f"There is no folder {path.parent}. Make it, or give another `--out`.")
+    return path / "model.onnx" if path.is_dir() else path
 
 
 def _examples(stored: StoredModel, personal: Personal | None) -> tuple[np.ndarray, np.ndarray]:

@@ -51,7 +51,8 @@ def choose_personal(
     labels, whole = samples.labels, own_discriminant(samples, spec)
     before, weights = shared.argmax(1), _class_balance(labels)
     least = LEAST_MENDED * (1 + overlap(spec))
-    if weights @ (stand_in.argmax(1) != labels) < least:
+    # Stuck sensors teach nothing. A shrug would still beat sure errors, and then never fade.
+    if weights @ (stand_in.argmax(1) != labels) < least or not whole.factor.any():
         unchanged = Personal(own=whole, share=0, gain=1, usual_distance=1)
         return Choice(unchanged, whole, labels, before, before)
 

@@ -69,3 +69,21 @@ def test_the_export_includes_the_personal_model(adapted):
     )
     np.testing.assert_allclose(exported, personal, atol=1e-4)
     assert np.abs(exported - shared.to_numpy()).max() > 0.1
+    assert (adapted / "model.onnx").stat().st_mode & 0o077 == 0
+
+
+def test_an_export_goes_into_a_folder_only_if_that_exists(shared, tmp_path):
+    with pytest.raises(RunError, match=r"There is no folder .*lost\."):
+        fedweave.export(shared, tmp_path / "lost" / "model.onnx")
+    assert fedweave.export(shared, tmp_path) == tmp_path / "model.onnx"
+
+
+def test_samples_of_stuck_sensors_leave_the_model_as_it_is(shared):
+    stuck = {name: "0 " * width for name, width in WIDTHS.items()}
+    assert not fedweave.adapt(shared, person_rows(NEWCOMER, 45).assign(**stuck)).share
+
+
+def test_a_sensor_that_the_samples_lack_is_named(shared):
+    whole = fedweave.adapt(shared, person_rows(NEWCOMER, 45))
+    partial = fedweave.adapt(shared, person_rows(NEWCOMER, 45, modalities=["wrist"]))
+    assert "ankle" not in str(whole) and "has ankle gets the shared model's" in str(partial)
