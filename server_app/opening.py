@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fedweave_core.errors import RunError
 from fedweave_core.modality_sets import SHARED
 from fedweave_core.progress import log
+from fedweave_core.score_text import counted
 from fedweave_core.stored.model_file import StoredModel
 from models.network import initial_network
 from server_app.checkpoints import Notes, Progress
@@ -54,7 +55,8 @@ def open_run(requests: Requests, folder: RunFolder) -> Run:
         fleet.traffic.restore(saved.notes.traffic)
         return Run(folder, summation, builder, statistics, saved)
 
-    log.info("%d devices, modalities: %s.", len(fleet.devices), ", ".join(fleet.spec.modalities))
+    devices = counted(len(fleet.devices), "devices")
+    log.info("%s, modalities: %s.", devices, ", ".join(fleet.spec.modalities))
     statistics = statistics or builder.first_statistics()
     state = _begin(fleet, builder, statistics)
     run = Run(folder, summation, builder, None if fleet.hosting.dependable else statistics, state)

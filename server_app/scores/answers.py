@@ -113,6 +113,8 @@ def _sensors(summary: Summary) -> list[str]:
 def _sensor(name: str, worth: Mapping[str, Any] | None, summary: Summary) -> str:
     if not worth:
         beside = " beside another sensor" * (name in summary["by_modalities"])
+        if summary.get("folds"):  # a fold's model lacks a sensor that only its test has
+            return f"not measured, as no fold both trained on it and tested it{beside}."
         return f"not measured, as no test sample has it{beside}."
     interval, digits = worth["interval"], digits_for(worth["interval"])
     if _is_negligible(interval):

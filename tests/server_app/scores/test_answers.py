@@ -68,3 +68,8 @@ def test_only_held_out_people_give_a_score_for_new_people():
         text = answer(2, held_out={"test": held_out}, simulated=False)
         assert text.startswith("Not measured") and "0.91" not in text
         assert "`folds: 5` in a simulation" in text
+
+
+def test_a_sensor_that_only_one_fold_s_test_has_is_not_called_absent():
+    text = answer(1, sensors={"emg": None, "imu": None}, folds=[{}], own_data=None)
+    assert "imu: not measured, as no fold both trained on it and tested it." in text
