@@ -40,6 +40,8 @@ def _of_samples(summary: Mapping[str, Any]) -> Iterator[str]:
             f"Macro-F1 rests on {summary['pooled_test_samples']:,} of the test samples, so "
             "that it cannot be subtracted from an earlier total."
         )
+    if absent := summary.get("absent_testers"):
+        yield f"These devices' test samples are missing, as they sent no scores: {named(absent)}."
     if unscored := summary.get("unscored_test_samples"):
         yield f"{unscored:,} test samples are not scored: their classes came after the run began."
 

@@ -68,6 +68,7 @@ class Counts:
     confusion: np.ndarray | None
     test_only: list[str]  # classes that are known to have no training sample
     unscored: int
+    absent: list[str]  # devices that have test samples, and sent no scores
     held_out: dict[Split, HeldOut]
     grouping: Grouping
     dropped_copies: int
@@ -92,6 +93,7 @@ def add_counts(folds: Sequence[Counts], classes: Sequence[str]) -> Counts:
         confusion=confusion,
         test_only=sorted({name for fold in folds for name in fold.test_only}),
         unscored=sum(fold.unscored for fold in folds),
+        absent=sorted({name for fold in folds for name in fold.absent}),
         held_out=dict(sorted(claims, key=lambda claim: -get_args(HeldOut).index(claim[1]))),
         grouping=folds[0].grouping,
         dropped_copies=sum(fold.dropped_copies for fold in folds),

@@ -65,6 +65,7 @@ def scores_of(
         "test_samples": samples,
         "pooled_test_samples": pooled_samples,
         "unscored_test_samples": counts.unscored,
+        "absent_testers": counts.absent,
         "held_out": counts.held_out,
         "dropped_copies": counts.dropped_copies,
         "test_only_classes": [name for name in counts.test_only if tested.get(name, 1)],

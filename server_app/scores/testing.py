@@ -10,6 +10,7 @@ from fedweave_core.modality import set_members, set_name
 from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.messages.score import COMMON, CONFUSION, EVERYTHING, Scored, ScoreModel
 from fedweave_core.readers.spelling import name_key
+from fedweave_core.score_text import named
 from fedweave_core.stored.model_file import StoredModel
 from server_app.nodes.fleet import Fleet
 from server_app.scores.counts import Counts, Measure
@@ -40,13 +41,21 @@ def count_hits(model: StoredModel, left_out: list[str], summation: Summation) ->
     ]
     outcome = summation.insist(request, wanted, everyone=True)
     nodes = ready | fleet.requests.roster.declarations
-    replies = [
-        r
+    heard = {
+        n: r
         for n, r in outcome.replies.items()
         if n in nodes and _speaks_for_itself(nodes[n], r, fleet)
-    ]
+    }
+    replies = list(heard.values())
     if not replies or len(replies) < fleet.settings.quorum * len(ready):
         raise RunError("Too few devices sent their test scores. Resume the run to ask again.")
+    testers = {name for name, device in fleet.devices.items() if device.declared.rows.get("test")}
+    absent = sorted(testers.difference(d.name for node in heard for d in nodes[node].devices))
+    if absent and len(absent) == len(testers):  # a finished run is never tested again
+        raise RunError(
+            f"No device with test samples sent its scores: {named(absent)}. "
+            "Resume the run to ask again."
+        )
 
     classes, confusion = request.classes, None
     tallies = {n: total.values.reshape(-1, len(classes)) for n, total in outcome.totals.items()}
@@ -65,6 +74,7 @@ def count_hits(model: StoredModel, left_out: list[str], summation: Summation) ->
         confusion=confusion,
         test_only=_never_trained(left_out, fleet),
         unscored=sum(reply.unscored for reply in replies),
+        absent=absent,
         held_out=fleet.held_out,
         grouping=fleet.grouping,
         dropped_copies=fleet.dropped_copies,

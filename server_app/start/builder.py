@@ -137,16 +137,19 @@ class StartBuilder:
         scaling: Scaling,
     ) -> bool:
         """False if there were training samples to sum, and that failed."""
+        before = len(statistics.sums)
         for own in sums:
             plan, spared = self._plan(census, own, scaling), own.held.split == "val"
             share = own.held.everything.total() / sum(s.held.everything.total() for s in sums)
             costly = plan.length > MOST_SPARED_NUMBERS and share < LARGE_SPARED_SHARE
             if not plan.parts or (spared and costly):
                 break
-            if not extend_statistics(statistics, self.summation, own.held, plan, scaling):
-                return spared
-            if not self.fleet.hosting.dependable:
-                self.checkpoints.save_statistics(statistics)
+            summed = extend_statistics(statistics, self.summation, own.held, plan, scaling)
+            if not summed and not spared:
+                return False
+        # Only now: a resumed run takes what is saved as all there is, but may repeat these sums.
+        if len(statistics.sums) > before and not self.fleet.hosting.dependable:
+            self.checkpoints.save_statistics(statistics)
         return True
 
     def _chosen(

@@ -9,9 +9,11 @@ import fedweave
 from fedweave_core.errors import RunError
 from fedweave_core.experiment import load_settings
 from fedweave_core.protocol.messages.greet import Greet
+from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.readers import read_samples
 from server_app.run_folder import SPLIT, RunFolder
-from tests.toy import MODALITIES, WIDTHS, RealFleet
+from server_app.scores.printed import describe
+from tests.toy import MODALITIES, WIDTHS, RealFleet, honest, round_of
 
 pytestmark = pytest.mark.usefixtures("impatient")
 CLINICS = {"a": 2, "b": 2, "c": 2, "d": 1}
@@ -105,3 +107,39 @@ def test_a_damaged_choice_is_named(tmp_path):
     (tmp_path / "run" / SPLIT).write_text(json.dumps({"groups": 3}))
     with pytest.raises(RunError, match=r"split\.json is damaged"):
         fleet.run(resume=True, rounds=1)
+
+
+def test_a_crash_in_the_sum_of_validation_samples_does_not_lose_them(tmp_path):
+    def crash(name, request, answer):
+        if isinstance(request, SumStatistics) and request.plan.split == "val":
+            raise KeyboardInterrupt
+        return answer
+
+    fleet, _ = fleet_of(tmp_path, CLINICS)
+    fleet.meddle = crash
+    with pytest.raises(KeyboardInterrupt):
+        fleet.run(rounds=0)
+    fleet.meddle = honest
+    fleet.run(rounds=0, resume=True)
+    assert [plan.split for plan, _ in fleet.statistics().sums] == ["train", "val"]
+
+
+@pytest.mark.parametrize("leaving", [1, 2])
+def test_devices_that_only_test_do_not_go_missing_in_silence(tmp_path, leaving):
+    def leave(name, request, answer):
+        if round_of(request):
+            testers = sorted(n for n, rows in declared_rows(fleet).items() if "test" in rows)
+            fleet.offline = set(testers[:leaving])
+        return answer
+
+    fleet, _ = fleet_of(tmp_path, PHONES)
+    fleet.meddle = leave
+    if leaving == 1:
+        summary = fleet.run(rounds=1)
+        assert summary["absent_testers"] == [*fleet.offline] and summary["test_samples"] == 30
+        assert "as they sent no scores" in describe(summary)
+        return
+    with pytest.raises(RunError, match="No device with test samples sent its scores"):
+        fleet.run(rounds=1)
+    fleet.meddle, fleet.offline = honest, set()
+    assert fleet.run(rounds=1, resume=True)["test_samples"] == 60
