@@ -12,6 +12,7 @@ from client_app.data.extraction import extract_features
 from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.modality import TIMED_KINDS
+from fedweave_core.progress import log
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.readers import read_samples, read_unlabelled
 from fedweave_core.readers.manifest.reader import _given_splits, _headings, _labels, _names
@@ -75,6 +76,14 @@ def read_experiment(
     sheet, rows = _sheet_of(table, settings)
     if not (shared := {n: m for n, m in table.modalities.items() if n in spec.sensors}):
         raise DataError(f"The experiment has none of the modalities {', '.join(spec.modalities)}.")
+    for name, modality in shared.items():
+        if modality.window != (window := spec.sensors[name].modality.window):
+            log.warning(
+                "The experiment's `window` of '%s' is %s, but the model was trained with %s.",
+                name,
+                modality.window or "unset",
+                window or "none",
+            )
     wanted = _wanted(np.array(table.splits), splits, sheet)
     features = extract_features(
         replace(table, modalities=shared), wanted.tolist(), models_dir=models_dir

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -93,3 +94,19 @@ def test_the_command_prints_a_table_or_json(result, table, tmp_path):
     text = " ".join(CliRunner().invoke(app, command).stdout.split())
     assert f"north 150 {scores['by']['north']['accuracy']:.2f} (" in text
     assert "Scores on 300 rows" in text and "There is no `split` column" in text
+
+
+def test_an_experiment_with_other_windows_than_the_model_s_is_named(tmp_path, log):
+    rng = np.random.default_rng(0)
+    for number in range(12):
+        np.save(tmp_path / f"{number}.npy", rng.normal(number % 2, size=(200, 2)))
+    rows = "label,acc\n" + "".join(f"{'ab'[n % 2]},{n}.npy\n" for n in range(12))
+    for name, window in (("trained", 20), ("other", 50)):
+        (tmp_path / f"{name}.csv").write_text(rows)
+        modalities = f"{{acc: {{kind: signal, window: {window}}}}}"
+        (tmp_path / f"{name}.yaml").write_text(f"data: {name}.csv\nmodalities: {modalities}")
+    model = fedweave.load(fedweave.run(tmp_path / "trained.yaml", out=tmp_path / "run").folder)
+    model.evaluate(tmp_path / "trained.yaml")
+    assert "`window`" not in log.text
+    model.evaluate(tmp_path / "other.yaml")
+    assert "is 50, but the model was trained with 20" in log.text
