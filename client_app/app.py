@@ -1,6 +1,6 @@
 """The ClientApp. A real node starts a process for each message, so this imports very little."""
 
-from flwr.app import Context, Message
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from client_app.hosting import node_hosting
@@ -18,3 +18,9 @@ def answer(message: Message, context: Context) -> Message:
         from client_app.node import serve
     reply = serve(packet_bytes(message.content), context.node_config)
     return Message(packet_record(reply), reply_to=message)
+
+
+@app.query()
+def be_nudged(message: Message, context: Context) -> Message:
+    """`server_app.nodes.transport` says why."""
+    return Message(RecordDict(), reply_to=message)

@@ -49,6 +49,11 @@ class Moments(NamedTuple):
     def mean(self) -> float:
         return self.x / self.n
 
+    def joined(self, pieces: float) -> Self:
+        """Where each true group was counted as so many equal ones, on as many devices."""
+        squares = {name: pieces * getattr(self, name) for name in ("nn", "nx", "xx")}
+        return self._replace(groups=max(self.groups / pieces, min(self.groups, 1)), **squares)
+
 
 def moments_by_owner(
     values: np.ndarray, groups: np.ndarray, owners: np.ndarray, count: int

@@ -37,6 +37,7 @@ def facts_of(state: Progress, best: Candidate, fleet: Fleet) -> dict[str, Any]:
         "best_round": best.round,
         "start": "closed-form" if best.model.start.closed_form else "random",
         **fleet.hosting.summary_fields,
+        "dealt_devices": fleet.dealt,
         "val_accuracy": best.score.accuracy if best.score.samples else None,
         "val_macro_f1": best.score.macro_f1 if best.score.samples else None,
         "start_val_macro_f1": notes.start_val_macro_f1,

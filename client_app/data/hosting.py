@@ -61,9 +61,7 @@ def as_hosted(
     """A simulation adds what its report draws, and what tells a resumed run of changed data."""
     if not held.simulated:
         if not declaration.devices:
-            raise DataError(
-                f"{node.data} has no readable training sample. Check its paths and splits."
-            )
+            raise DataError(f"{node.data} has no readable sample. Check its paths.")
         return declaration
     usable = np.any(list(training.features.present.values()), axis=0)
     pairs = zip(training.owners[usable].tolist(), training.labels[usable].tolist(), strict=True)
@@ -75,6 +73,8 @@ def as_hosted(
         "shares": node.num_partitions,
         "magnitude": _magnitude(held, extracted),
         "common_test": bool((held.fleet.owners[held.rows] < 0).any()),
+        "dealt": held.fleet.dealt,
+        "test_groups": len(np.unique(held.groups[np.array(held.table.splits) == "test"])),
         "dropped_copies": 0 if node.partition_id else declaration.dropped_copies,
     }
     return declaration.model_copy(update={"devices": devices, **facts})

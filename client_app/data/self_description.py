@@ -57,11 +57,11 @@ def declare(
 
 
 def _devices(splits: Mapping[Split, LabelledFeatures], held: HeldSamples) -> list[Device]:
-    """The devices that have something to train on, or had before it was held out."""
+    """The devices that have any usable sample, even if they only validate or test."""
     training, rows = splits["train"], {split: _rows_by_set(own) for split, own in splits.items()}
     usable = np.any(list(training.features.present.values()), axis=0)
     counts = Counter(training.owners[usable].tolist())
-    members = set(counts).union(*(rows[side] for side in held.table.carved)) - {-1}
+    members = set(counts).union(rows["val"], rows["test"]) - {-1}
     filled = {
         m: Counter(training.owners[r].tolist()) for m, r in training.features.completed.items()
     }

@@ -53,8 +53,8 @@ def score(request: ScoreModel, bench: Workbench) -> Scored:
             counts = metrics.tally(labels[own], predictions[own], classes)
             macro_f1[name][place] = metrics.score(counts).macro_f1
         if name == EVERYTHING and CONFUSION in asked:
-            weights = bench.weights(test)[rows]
-            vectors[CONFUSION] = metrics.confusion(labels, predictions, classes, weights).ravel()
+            cells = metrics.confusion(labels, predictions, classes, bench.weights(test)[rows])
+            vectors[CONFUSION] = _whole_numbers(cells.ravel(), len(labels))
         elif name in asked:
             weights = bench.weights(test, veils[name])[rows]
             vectors[name] = metrics.tally(labels, predictions, classes, weights).ravel()
@@ -65,6 +65,11 @@ def score(request: ScoreModel, bench: Workbench) -> Scored:
         macro_f1=np.stack([macro_f1[name] for name in request.measures], 1),
         unscored=test.unknown,
     )
+
+
+def _whole_numbers(weighted: np.ndarray, samples: int) -> np.ndarray:
+    """In the same proportions, and adding up to `samples`."""
+    return np.diff(np.rint(np.cumsum(weighted) * samples / (weighted.sum() or 1)), prepend=0)
 
 
 def _measure(request: ScoreModel, test: SampleArrays, usable: np.ndarray) -> Iterator[_Measured]:

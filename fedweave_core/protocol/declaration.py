@@ -51,6 +51,8 @@ class Declaration(Record):
     magnitude: float = 0.0  # of all its features, to notice changed data; simulations only
     devices: list[Device]
     common_test: bool = False  # whether it holds test samples that belong to no device
+    dealt: bool = False  # whether a simulation made its devices up
+    test_groups: Count | None = None  # in the whole fleet, which only a simulation can count
     offer: Offer | None = None  # None where the node sees all devices, and chooses for itself
     grouping: Grouping = "rows"  # what its samples' group numbers stand for
     held_out: dict[Split, HeldOut] = Field(default_factory=dict)  # for the sides that it has

@@ -21,6 +21,7 @@ class Partition:
     names: list[str]
     owners: np.ndarray  # per sample, an index into `names`; -1 for a test sample of no device
     allowed: np.ndarray  # samples by modalities: False where the simulation hides one
+    dealt: bool = False  # the devices are not those that the data names
 
 
 def partition(table: SampleTable, settings: Settings) -> Partition:
@@ -42,7 +43,7 @@ def partition(table: SampleTable, settings: Settings) -> Partition:
     rng = generator(settings.seed, "missing")
     rates = settings.missing_rate * droppable
     allowed[training] = drop_modalities((allowed & recorded)[training], rates, rng)
-    return Partition(names, owners, allowed)
+    return Partition(names, owners, allowed, dealt=not set(names) <= set(table.devices or ()))
 
 
 def draw_sensors(available: np.ndarray, rate: float, rng: np.random.Generator) -> np.ndarray:

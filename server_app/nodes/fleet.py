@@ -78,6 +78,14 @@ class Fleet:
         """How many held-out rows were left out for repeating those of another side."""
         return sum(node.dropped_copies for node in self._declared.values())
 
+    @property
+    def dealt(self) -> bool:
+        return any(node.dealt for node in self._declared.values())
+
+    @property
+    def test_groups(self) -> int | None:
+        return next((node.test_groups for node in self._declared.values()), None)
+
     def modalities_of(self, device: int) -> Set[str]:
         return self.devices[self.names[device]].modalities
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from flwr.app import Message, MessageType
+from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 from pydantic import ValidationError
 
@@ -12,6 +12,7 @@ from fedweave_core.protocol.envelope import packet_bytes, packet_record
 from fedweave_core.protocol.messages.base import Answer, Failure
 
 CLOCK_SLACK = 5.0  # seconds by which the SuperLink may report an expiry late
+NUDGE_SECONDS = 15.0
 PULLED_BYTES = 128 << 20  # of answers, at most, are in memory at a time
 
 
@@ -34,6 +35,7 @@ class Transport:
         self.bytes_sent = self.bytes_received = 0
         self._pending: dict[str, tuple[int, float, int]] = {}  # node, time and size
         self._answer_bytes = 0
+        self._nudged = time.monotonic()
 
     @property
     def busy(self) -> set[int]:
@@ -69,6 +71,25 @@ class Transport:
                 del self._pending[message_id]
                 reason = "its message expired" if node in online else "it went offline"
                 yield Arrival(node, _failed(reason), seconds, size)
+        self._nudge()
+
+    def _nudge(self) -> None:
+        """Free the replies that nodes are sitting on.
+
+        A SuperNode sends replies only after it has received a message. If a run ends while it is
+        receiving one, it stays a reply behind for good. Two empty messages at once let it catch
+        up. They expire before a node that is merely busy would fetch them.
+        """
+        if (now := time.monotonic()) - self._nudged < NUDGE_SECONDS / 3:
+            return
+        self._nudged = now
+        slow = [node for node, sent, _ in self._pending.values() if now - sent > NUDGE_SECONDS]
+        if slow:
+            self._nudged += NUDGE_SECONDS
+            lifetime = NUDGE_SECONDS / 2
+            self.grid.push_messages(
+                [Message(RecordDict(), node, MessageType.QUERY, ttl=lifetime) for node in slow * 2]
+            )
 
 
 def _open(message: Message) -> tuple[Answer, int]:

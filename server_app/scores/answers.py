@@ -64,7 +64,10 @@ def _federating(summary: Summary) -> list[str]:
     if not (own_data := summary.get("own_data")):
         return ["Not measured, since the run had `personal: false`."]
     if not (devices := compared_devices(summary)):
-        return ["Not measured: no device has both training samples and test samples."]
+        return [
+            "Not measured: no device has both training samples and test samples.",
+            "Give each device some rows whose `split` is `test`.",
+        ]
     common = own_data["test"] == "common"
     alone, shared, personal = (fmean(d[m]["accuracy"] for d in devices) for m in MODELS)
     of_shared, of_personal = (_against_alone(m, devices, summary) for m in MODELS[1:])
@@ -75,11 +78,22 @@ def _federating(summary: Summary) -> list[str]:
     if not verdict:
         helped = "helped" if max(shared, personal) > alone else "did not help"
         verdict = f"It {helped} here, but this test is too small to be sure."
+    if summary.get("dealt_devices"):
+        verdict = f"On made-up devices: {verdict[0].lower()}{verdict[1:]}"
     paragraphs = [
         f"{verdict} Mean accuracy is {share(alone, digits)} alone; "
         f"{share(shared, digits)} with the shared model, {points(shared - alone, of_shared)}; and "
         f"{share(personal, digits)} with personal models, {points(personal - alone, of_personal)}."
     ]
+    if summary.get("dealt_devices"):
+        paragraphs.append(
+            "The simulation dealt the samples out, so this tells of that dealing. To measure "
+            "your own devices, name them in a `device` column and leave `devices` unset."
+        )
+    if summary.get("folds") and summary["held_out"].get("test") == "recordings":
+        paragraphs.append(
+            "A fold that takes a device's only recording of a class counts against training alone."
+        )
     if len(devices) < len(summary["devices"]):
         paragraphs.append(
             f"That is on {len(devices):,} of the {len(summary['devices']):,} devices, "

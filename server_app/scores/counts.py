@@ -71,6 +71,7 @@ class Counts:
     absent: list[str]  # devices that have test samples, and sent no scores
     held_out: dict[Split, HeldOut]
     grouping: Grouping
+    groups: int | None  # where it is known which of them lie on several devices
     dropped_copies: int
 
 
@@ -96,6 +97,7 @@ def add_counts(folds: Sequence[Counts], classes: Sequence[str]) -> Counts:
         absent=sorted({name for fold in folds for name in fold.absent}),
         held_out=dict(sorted(claims, key=lambda claim: -get_args(HeldOut).index(claim[1]))),
         grouping=folds[0].grouping,
+        groups=folds[0].groups and sum(fold.groups or 0 for fold in folds),
         dropped_copies=sum(fold.dropped_copies for fold in folds),
     )
 

@@ -36,8 +36,10 @@ def scores_of(
     measures, confusion, known = counts.measures, counts.confusion, len(spec.classes)
     everything, unit = measures[EVERYTHING], _unit(counts)
 
+    pieces = max(1, everything.over_groups.groups / counts.groups) if counts.groups else 1
+
     def moments(measure: Measure) -> Moments:
-        return measure.over_devices if unit == "devices" else measure.over_groups
+        return measure.over_devices if unit == "devices" else measure.over_groups.joined(pieces)
 
     owned = {name: set_name(device.modalities) for name, device in sorted(devices.items())}
     owners, prefix = Counter(owned.values()), with_set("")

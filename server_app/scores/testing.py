@@ -77,6 +77,7 @@ def count_hits(model: StoredModel, left_out: list[str], summation: Summation) ->
         absent=absent,
         held_out=fleet.held_out,
         grouping=fleet.grouping,
+        groups=fleet.test_groups,
         dropped_copies=fleet.dropped_copies,
     )
 

@@ -63,7 +63,7 @@ def version_notes(version: Version) -> list[str]:
         notes.append(f"Held back: {version.held_back}")
     elif (contest := version.contest) and (samples := contest.candidate.samples):
         new, old = (score(own.macro_f1, samples) for own in (contest.candidate, contest.current))
-        notes.append(f"Macro-F1 {new} where version {contest.against} had {old}, on the same data.")
+        notes.append(f"Mean device F1 {new}, where version {contest.against} had {old}.")
     return notes
 
 

@@ -26,7 +26,7 @@ def objection(candidate: Version, current: Version, contest: Contest, members: S
     error = math.sqrt(old.macro_f1 * (1 - old.macro_f1) / samples)
     if old.macro_f1 - new.macro_f1 > min(max(error, LEAST_SLACK), MOST_SLACK):
         return (
-            f"Its macro-F1 is {share(new.macro_f1)} where {other} has {share(old.macro_f1)}, "
+            f"Its mean device F1 is {share(new.macro_f1)} where {other} has {share(old.macro_f1)}, "
             f"on the same {counted(samples, 'test samples')}."
         )
 

@@ -32,10 +32,10 @@ def contest(old, new, samples):
     ("old", "new", "samples", "reason"),
     [
         (0.9, 0.881, 225, ""),  # the standard error is 0.02
-        (0.9, 0.879, 225, "Its macro-F1 is 0.88 where version 1 has 0.90, on the same 225 test"),
+        (0.9, 0.879, 225, "Its mean device F1 is 0.88 where version 1 has 0.90, on the same 225"),
         (0.9, 0.891, 90_000, ""),
-        (0.9, 0.889, 90_000, "Its macro-F1"),
-        (0.9, 0.86, 9, "Its macro-F1"),
+        (0.9, 0.889, 90_000, "Its mean device F1"),
+        (0.9, 0.86, 9, "Its mean device F1"),
         (0.6, 0.71, 900, ""),
         (0.6, 0.69, 900, "has fallen from 0.90 to 0.60"),
         (0.81, 0.81, 900, ""),
@@ -85,7 +85,7 @@ def test_a_worse_model_touches_no_device_until_it_is_promoted(tmp_path, impatien
     assert candidate.contest.candidate.accuracy < 0.4 and candidate.contest.current.accuracy > 0.9
     assert fleet.held() == [1, 1, 1] and Deliver not in fleet.grid.kinds()
     assert (tmp_path / "a/model/personal.safetensors").read_bytes() == personal
-    assert "Held back: Its macro-F1" in fleet.deploy("models")
+    assert "Held back: Its mean device F1" in fleet.deploy("models")
 
     assert (
         fleet.wait(days=30) and fleet.history.last_number == 2
@@ -154,7 +154,7 @@ def test_an_edited_experiment_is_compared_although_its_features_differ(tmp_path,
     fleet.restart(modalities={"ankle": "vector"})
     fleet.settle()
     useless = fleet.history.versions[-1]
-    assert useless.cause == "an edited experiment" and "Its macro-F1" in useless.held_back
+    assert useless.cause == "an edited experiment" and "Its mean device F1" in useless.held_back
     assert useless.contest.current.samples == useless.test_samples
     assert fleet.held() == [1, 1, 1]
 
