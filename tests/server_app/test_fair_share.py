@@ -11,7 +11,8 @@ from fedweave_core.experiment import load_settings
 from fedweave_core.protocol.messages.greet import Greet
 from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.readers import read_samples
-from server_app.run_folder import SPLIT, RunFolder
+from fedweave_core.stored.run_layout import SPLIT
+from server_app.run_folder import RunFolder
 from server_app.scores.printed import describe
 from tests.toy import MODALITIES, WIDTHS, RealFleet, honest, round_of
 
@@ -143,3 +144,30 @@ def test_devices_that_only_test_do_not_go_missing_in_silence(tmp_path, leaving):
         fleet.run(rounds=1)
     fleet.meddle, fleet.offline = honest, set()
     assert fleet.run(rounds=1, resume=True)["test_samples"] == 60
+
+
+def test_a_device_may_only_test(tmp_path):
+    fleet, rows = fleet_of(tmp_path, CLINICS)
+    table = pd.read_csv(rows)
+    table["split"] = table["device"].map(lambda name: "test" if name == "d" else "train")
+    table.to_csv(rows, index=False)
+    table.query("device == 'd'").to_csv(tmp_path / "d.csv", index=False)
+    real = fleet.run(rounds=1)
+    simulated = fedweave.run(data=rows, modalities=MODALITIES, rounds=1, out=tmp_path / "sim")
+    assert real["test_samples"] == simulated.summary["test_samples"] == 30
+    assert real["macro_f1"] == pytest.approx(simulated.summary["macro_f1"])
+
+
+def test_a_simulation_counts_a_person_on_several_devices_once(tmp_path):
+    table = pd.read_csv(fleet_of(tmp_path, dict.fromkeys("abc", 5))[1])
+    table["group"] = table["group"].str[-1]
+    table.to_csv(tmp_path / "all.csv", index=False)
+    run = fedweave.run(
+        data=tmp_path / "all.csv", modalities=MODALITIES, rounds=0, out=tmp_path / "s"
+    )
+    assert (run.summary["test_samples"], run.summary["intervals"]["count"]) == (90, 1)
+    assert run.summary["intervals"]["accuracy"] is None and not run.summary["dealt_devices"]
+
+
+def test_made_up_devices_are_called_so(train):
+    assert "On made-up devices" in describe(train(rounds=0).summary)

@@ -14,6 +14,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_nginx(), reason="nee
 
 PATIENCE = 900
 
+# Loaded into one SuperNode, to leave it as a run does that ends while the node receives a message.
+ONE_REPLY_BEHIND = """
+import sys
+if "flower-supernode" in " ".join(sys.orig_argv[:2]):
+    from flwr.supernode import start_client_internal as node
+    push = node._push_messages
+    node._push_messages = lambda **_: setattr(node, "_push_messages", push)
+"""
+
 
 class Story:
     def __init__(self, root):
@@ -23,6 +32,9 @@ class Story:
         founders = {name: self.manifests[name] for name in "abc"}
         self.fleet = LocalFleet(root, EXPERIMENT | {"refresh-hours": 0.01}, manifests=founders)
         self.services, self.deploy = self.fleet.services, self.fleet.deploy
+        (root / "site").mkdir()
+        (root / "site/sitecustomize.py").write_text(ONE_REPLY_BEHIND)
+        self.services["c"].environment["PYTHONPATH"] = str(root / "site")
         self.homes = {name: self.fleet.bundle(name) for name in self.manifests}
 
     def version(self, number):

@@ -7,6 +7,7 @@ import pytest
 import fedweave
 from client_app.data import extraction
 from client_app.learning.veil import RowWeights
+from fedweave.deployment.runs import read_summary
 from fedweave.deployment.versions import store
 from fedweave_core.protocol.messages.changes import CountChanges
 from server_app.checkpoints import Checkpoints
@@ -184,3 +185,11 @@ def test_old_versions_runs_and_notes_are_pruned(operated, monkeypatch):
     assert {path.name for path in operated.folder.glob("versions/[0-9]*")} == {"3", "4"}
     assert len(list(operated.folder.glob("runs/x-*"))) == 2 and theirs.exists()
     assert len(list(operated.root.glob("a/runs/*"))) == 2
+
+
+def test_a_refresh_keeps_whole_counts_and_its_intervals(operated):
+    summary = read_summary(operated.folder / f"versions/{operated.refresh().number}")
+    assert np.sum(summary["confusion"]) == summary["test_samples"]
+    assert summary["intervals"]["macro_f1"]
+    first = read_summary(operated.folder / "versions/1")["confusion"]
+    assert (np.sum(first, 1) != np.sum(summary["confusion"], 1)).any()
