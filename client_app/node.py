@@ -61,6 +61,10 @@ def is_busy() -> bool:
     return any(node.preparing for node in list(_nodes.values()))
 
 
+def holds_data() -> bool:
+    return bool(_nodes)
+
+
 def release() -> None:
     """Free what the nodes in this process hold."""
     _nodes.clear()

@@ -6,14 +6,15 @@ import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from client_app.node import is_busy, serve
+from client_app.node import holds_data, is_busy, serve
 
 IDLE_SECONDS = 1800
+IDLE_WITHOUT_DATA = 0.05  # of that, so that the hourly visit does not keep the memory taken
 
 
 def _serve_until_idle(listener: socket.socket) -> None:
-    listener.settimeout(IDLE_SECONDS)
     while True:
+        listener.settimeout(IDLE_SECONDS * (1 if holds_data() else IDLE_WITHOUT_DATA))
         try:
             peer, _ = listener.accept()
         except TimeoutError:

@@ -1,7 +1,7 @@
 """Keep a fleet going: submit what the planner asks for, and try again after any fault."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -18,6 +18,7 @@ from fedweave.deployment.visits import Node
 from fedweave.flower.app_bundle import build_app
 from fedweave.flower.control_api import ControlApi
 from fedweave.flower.submit import show_to_the_end
+from fedweave_core.background import in_background
 from fedweave_core.errors import FedweaveError, RunError
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log
@@ -67,7 +68,7 @@ class _Supervisor:
     def _carry_out(self, job: Job, link: ControlApi) -> None:
         before, training = finished_rounds(job.out), not isinstance(job.errand, Visit)
         if training:
-            self._tell(f"Training the next version in {job.out}.")
+            self._tell(f"Training the next version in {job.out.relative_to(self.folder)}.")
         try:
             self._follow(job, link, link.start(self._app, job.config))
         except RunError:
@@ -87,7 +88,7 @@ class _Supervisor:
             with fleet_link(self.folder, read_fleet(self.folder)) as own_link:
                 show_to_the_end(own_link, run_id)
 
-        ending = ThreadPoolExecutor(1).submit(show)
+        ending = in_background(show)
         while not wait([ending], POLL_SECONDS).done:
             self.page.update()
             if self.planner.is_overtaken(job, _nodes(link)):

@@ -19,7 +19,6 @@ from server_app.upkeep.reports import Report, read_reports, update_reports
 def visit(grid: Grid, settings: Settings, errand: Visit) -> None:
     """`settings` give the timeouts. All else is as it was when the model was made."""
     folder, earlier = RunFolder(errand.current.folder), read_reports(errand.reports)
-    since = errand.newest.origin(StoredModel.read(errand.newest.folder))
     settings = resumed_settings(folder.path, settings)
     requests = Requests(grid, settings, folder.read_split(), only=errand.names.keys())
     reports = {node: earlier.get(name, Report()) for node, name in errand.names.items()}
@@ -34,6 +33,7 @@ def visit(grid: Grid, settings: Settings, errand: Visit) -> None:
             _take_word(report, errand.names[node], holdings.get(node), requests.problem_of(node))
         write_down()
 
+    since = errand.newest.origin(StoredModel.read(errand.newest.folder))
     changes = requests.ask(dict.fromkeys(holdings, CountChanges(since=since)), quorum=1)
     for node in holdings:
         report = reports[node]

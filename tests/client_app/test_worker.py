@@ -17,6 +17,9 @@ import fedweave_core
 NODE = """
 import json, os, pathlib
 
+def holds_data():
+    return True
+
 def is_busy():
     return pathlib.Path("busy").exists()
 

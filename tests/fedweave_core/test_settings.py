@@ -74,7 +74,7 @@ def test_run_config_precedence(tmp_path):
 def test_every_shortcut_key_is_a_setting_and_every_setting_is_documented():
     names = {field.alias for field in Settings.model_fields.values()}
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
-    assert config.keys() - {"experiment", "settings", "out", "resume"} <= names
+    assert config.keys() - {"experiment", "settings", "out", "resume", "errand"} <= names
     manual = (ROOT / "docs" / "settings.md").read_text()
     assert {name for name in names if f"`{name}`" not in manual} == set()
 

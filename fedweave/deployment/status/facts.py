@@ -31,6 +31,7 @@ class DeviceStatus(BaseModel):
     version: int | None
     sha256: str | None  # of its model; "" if it has none, None if it has never said
     up_to_date: bool
+    first_model: bool  # it holds the start of a run that has not finished
     personalised: bool
     model_made: datetime | None
     test_samples: int | None  # its own, with the scores of the version that it holds
@@ -76,8 +77,8 @@ def gather_status(folder: Path) -> Status:
         running = False
     run = (folder / RUNS / history.run.name).resolve() if history.run else None
     reports = read_reports(folder / REPORTS)
-    if run and not history.current and (first := RunFolder(run).read_json(FIRST_MODEL)):
-        reports |= {name: Report(sha256=first["sha256"]) for name in first["devices"]}
+    first = (run and not history.current and RunFolder(run).read_json(FIRST_MODEL)) or {}
+    reports |= {name: Report(sha256=first["sha256"]) for name in first.get("devices", [])}
     reports = {name: reports.get(name, Report()) for name in sorted(fleet.devices)}
     scores = {version.number: _scores(folder, version) for version in history.versions}
     supervised = is_supervised(folder)
@@ -96,7 +97,10 @@ def gather_status(folder: Path) -> Status:
         rolled_back=history.rolled_back,
         versions=history.versions,
         left_out=_left_out(folder, history, reports),
-        devices=[_device(name, own, nodes, history, scores) for name, own in reports.items()],
+        devices=[
+            _device(name, own, nodes, history, scores, first=name in first.get("devices", []))
+            for name, own in reports.items()
+        ],
     )
 
 
@@ -128,14 +132,15 @@ def _device(
     nodes: dict[str, NodeInfo] | None,
     history: History,
     scores: dict[int, Scores],
+    first: bool,
 ) -> DeviceStatus:
     node, version = (nodes or {}).get(name), history.with_hash(report.sha256)
     connection = node.status if node else "unknown" if nodes is None else "not registered yet"
     own = scores[version.number].get(name, {}) if version else {}
     counted = history.versions and report.changes_since == history.versions[-1].run
     problem = report.problem
-    if report.sha256 and not version and history.has_forgotten and not problem:
-        problem = "Its model is no kept version, and may contain a forgotten device"
+    if report.sha256 and not version and history.has_forgotten and not (problem or first):
+        problem = "The model there is not one of the versions, and may contain a forgotten device"
     return DeviceStatus(
         name=name,
         connection=_CONNECTIONS.get(connection, connection),
@@ -143,6 +148,7 @@ def _device(
         version=version.number if version else None,
         sha256=report.sha256,
         up_to_date=bool(version) and version is history.current,
+        first_model=first,
         personalised=report.personalised,
         model_made=version.time if version else None,
         test_samples=own.get("test_samples"),  # type: ignore[arg-type]

@@ -12,6 +12,7 @@ from fedweave.deployment.status.tables import (
     score,
     version_cells,
     version_notes,
+    without_empty_columns,
 )
 from fedweave_core.errors import FedweaveError
 from fedweave_core.paths import write_atomically
@@ -97,8 +98,8 @@ class StatusPage:
         self._looked = time.monotonic()
         try:
             if (page := render_status(gather_status(self.folder))) != self._last:
-                self._last = page
                 write_atomically(self.folder / PAGE, page)
+                self._last = page
         except (FedweaveError, OSError) as error:
             log.warning("%s is not up to date: %s", self.folder / PAGE, error)
             self._looked += RELOAD_SECONDS
@@ -106,6 +107,7 @@ class StatusPage:
 
 def render_status(status: Status) -> bytes:
     devices = sorted(status.devices, key=lambda device: device.up_to_date and not device.problem)
+    cells = without_empty_columns([device_cells(device, status) for device in devices])
     return render_page(
         f"Fleet at {status.server}",
         _BODY,
@@ -116,8 +118,8 @@ def render_status(status: Status) -> bytes:
         tiles=_tiles(status),
         left_out=status.left_out,
         devices=[
-            {"cells": device_cells(d, status), "marked": d.problem or not d.up_to_date}
-            for d in devices
+            {"cells": own, "marked": d.problem or (status.current and not d.up_to_date)}
+            for d, own in zip(devices, cells, strict=True)
         ],
         versions=[
             {

@@ -1,5 +1,7 @@
 """The words and cells that the printed status and the page share."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 
 from fedweave.deployment.status.facts import DeviceStatus, Status
@@ -22,11 +24,11 @@ def score(value: float | None, samples: int | None) -> str:
     return "" if value is None else share(value, digits_for_samples(samples or 0))
 
 
-def held_model(device: DeviceStatus, status: Status) -> str:
+def held_model(device: DeviceStatus) -> str:
     if device.version:
         return f"version {device.version}" + " (behind)" * (not device.up_to_date)
     if device.sha256:
-        return "another model" if status.current or status.versions else "a first model"
+        return "a first model" if device.first_model else "another model"
     return "not known yet" if device.sha256 is None else "no model"
 
 
@@ -36,7 +38,7 @@ def device_cells(device: DeviceStatus, status: Status) -> dict[str, str]:
         "Device": device.name,
         "Connection": device.connection,
         "Last contact": age(device.last_contact, status.time),
-        "Holds": held_model(device, status),
+        "Holds": held_model(device),
         "Made": age(device.model_made, status.time) if device.model_made else "",
         "Accuracy": score(device.accuracy, device.test_samples),
         "Personal": score(device.personal_accuracy, device.test_samples)
@@ -55,6 +57,11 @@ def version_cells(version: Version, current: int | None) -> dict[str, str]:
         "Accuracy": score(version.accuracy, version.test_samples),
         "Classes": str(len(version.classes)),
     }
+
+
+def without_empty_columns(rows: Sequence[dict[str, str]]) -> list[dict[str, str]]:
+    filled = {heading for row in rows for heading, cell in row.items() if cell}
+    return [{heading: cell for heading, cell in row.items() if heading in filled} for row in rows]
 
 
 def version_notes(version: Version) -> list[str]:
@@ -82,4 +89,7 @@ def alerts(status: Status) -> list[str]:
             f"Version {newest.number} is held back. {newest.held_back} "
             f"`deploy promote {newest.number}` overrides that."
         )
-    return found + [f"{d.name}: {d.problem.rstrip('.')}." for d in status.devices if d.problem]
+    by_problem = defaultdict(list)
+    for device in filter(lambda device: device.problem, status.devices):
+        by_problem[f"{device.problem}".rstrip(".")].append(device.name)
+    return found + [f"{named(names)}: {problem}." for problem, names in by_problem.items()]

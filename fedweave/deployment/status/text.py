@@ -1,6 +1,6 @@
 """What `fedweave deploy status` and `deploy models` print."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from fedweave.deployment.status.facts import Status
 from fedweave.deployment.status.tables import (
@@ -10,6 +10,7 @@ from fedweave.deployment.status.tables import (
     score,
     version_cells,
     version_notes,
+    without_empty_columns,
 )
 from fedweave.deployment.versions.history import History
 
@@ -47,12 +48,12 @@ def list_versions(history: History) -> Iterator[str]:
     for version, row in zip(versions, rows, strict=True):
         yield row
         yield from (f"    {_printable(note)}" for note in version_notes(version))
+    yield "The model, settings and report of each are in the fleet folder's versions/NUMBER."
 
 
-def _table(rows: Sequence[Mapping[str, str]]) -> list[str]:
-    """A column without any entry is left out."""
-    headings = [heading for heading in (rows[0] if rows else ()) if any(r[heading] for r in rows)]
-    lines = [headings, *([row[heading] for heading in headings] for row in rows)] if rows else []
+def _table(rows: Sequence[dict[str, str]]) -> list[str]:
+    rows = without_empty_columns(rows)
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)] if rows else []
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 

@@ -55,15 +55,20 @@ def forget(folder: Path, name: str) -> None:
 
 def delete_forgotten_runs(folder: Path) -> None:
     """Once they are stopped. After a crash, the supervisor calls this again."""
-    for name in read_history(folder).forgetting:
-        for run in runs_with(folder, name):
-            try:
-                with FileLock(run / LOCK, timeout=STOP_SECONDS):
-                    shutil.rmtree(run)
-            except Timeout:
-                raise FleetError(f"A run still writes to {run}. Stop it, and try again.") from None
-        with locked_history(folder) as history:
-            history.forgetting = [other for other in history.forgetting if other != name]
+    with FileLock(folder / "forgetting.lock"):
+        for name in read_history(folder).forgetting:
+            for run in runs_with(folder, name):
+                _delete(run)
+            with locked_history(folder) as history:
+                history.forgetting = [other for other in history.forgetting if other != name]
+
+
+def _delete(run: Path) -> None:
+    try:
+        with FileLock(run / LOCK, timeout=STOP_SECONDS):
+            shutil.rmtree(run)
+    except Timeout:
+        raise FleetError(f"A run still writes to {run}. Stop it, and try again.") from None
 
 
 def _may_hold(run: Path, name: str) -> bool:

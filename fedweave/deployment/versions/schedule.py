@@ -44,7 +44,7 @@ def cause_to_refresh(
 
 def nodes_needed(run: PlannedRun, settings: Settings, members: int) -> int:
     """A device that is summed alone is hidden by nobody."""
-    if not run.repeats:
+    if not run.repeats and run.patience is None:
         return settings.min_nodes
     return max(settings.min_nodes, min(2, members), math.ceil(settings.quorum * members))
 

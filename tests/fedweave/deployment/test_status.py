@@ -44,6 +44,7 @@ def test_json_has_the_facts_even_while_the_link_is_down(troubled):
     assert "DataError" in a["problem"] and str(troubled.root) not in a["problem"]
     assert c["accuracy"] > 0.8 and c["last_contact"] and c["problem"] is None
     listed = json.loads(troubled.deploy("models", "--json"))
+    assert [version.pop("settings")["rounds"] for version in listed["versions"]] == [0, 0]
     assert listed == {"current": 2, "versions": status["versions"]}
 
 
