@@ -138,7 +138,7 @@ def _device(
     connection = node.status if node else "unknown" if nodes is None else "not registered yet"
     own = scores[version.number].get(name, {}) if version else {}
     counted = history.versions and report.changes_since == history.versions[-1].run
-    problem = report.problem
+    problem, changes = report.problem, report.changes
     if report.sha256 and not version and history.has_forgotten and not (problem or first):
         problem = "The model there is not one of the versions, and may contain a forgotten device"
     return DeviceStatus(
@@ -155,7 +155,7 @@ def _device(
         accuracy=own.get("accuracy"),
         macro_f1=own.get("macro_f1"),
         personal_accuracy=own.get("personal_accuracy") if report.personalised else None,
-        changed_samples=report.changes.changed if report.changes and counted else None,
+        changed_samples=changes.changed if changes and counted and not changes.problem else None,
         problem=problem or None,
     )
 
