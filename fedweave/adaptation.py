@@ -8,8 +8,8 @@ import numpy as np
 from client_app.data.arrays import align
 from client_app.personal.choice import choose_personal
 from client_app.personal.folds import has_groups_to_spare
-from fedweave.labelled import LabelledSamples, read_labelled
-from fedweave.prediction import Inputs, Model, load
+from fedweave.labelled import LabelledSamples, Source, read_labelled
+from fedweave.prediction import Model, load
 from fedweave_core.errors import DataError, RunError, suggest
 from fedweave_core.features import LabelledFeatures
 from fedweave_core.metrics import Score, score, tally
@@ -55,7 +55,7 @@ class Adaptation:
         return "\n".join(lines)
 
 
-def adapt(model: Model | Path | str, samples: Inputs, out: Path | str | None = None) -> Adaptation:
+def adapt(model: Model | Path | str, samples: Source, out: Path | str | None = None) -> Adaptation:
     """Adapt the shared model to labelled samples. Rows whose `split` is `test` are not used.
 
     `out` is a folder for the shared model and the personal one, which `load` then opens.

@@ -17,6 +17,7 @@ from fedweave_core.modality import set_members
 from fedweave_core.paths import write_atomically
 from fedweave_core.stored.model_file import StoredModel
 from fedweave_core.stored.personal_file import Personal
+from models.classifier import onnx_inputs
 from models.linear_start import LinearStart
 from models.network import Network, unflatten
 from models.personal import personal_logits
@@ -64,12 +65,9 @@ def export(run_dir: Path | str, out: Path | str | None = None) -> Path:
         import onnxscript  # noqa: F401 - torch's exporter needs it
     spec = stored.spec
     raw, present = _examples(stored, personal)
-    features = [np.ascontiguousarray(raw[:, columns]) for columns in spec.columns.values()]
-    names = [*(f"features_{name}" for name in spec.modalities), "present"]
-
-    model = _convert(
-        _Graph(stored, personal).eval(), [part[:7] for part in features], present[:7], names
-    )
+    inputs = onnx_inputs(raw, present, spec)
+    *features, some_present = (array[:7] for array in inputs.values())
+    model = _convert(_Graph(stored, personal).eval(), features, some_present, list(inputs))
     properties = {
         "classes": json.dumps(spec.classes),
         "blueprint": spec.model_dump_json(),
@@ -78,7 +76,7 @@ def export(run_dir: Path | str, out: Path | str | None = None) -> Path:
     content = model.SerializeToString()
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    exported = session.run(None, dict(zip(names, [*features, present], strict=True)))[0]
+    exported = session.run(None, inputs)[0]
     expected = softmax(loaded.logits(raw, present), axis=1)
     if not (gap := np.abs(exported - expected).max()) <= TOLERANCE:
         raise RunError(f"The ONNX model differs from torch by {gap:.2g}, so it was not written.")

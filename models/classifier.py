@@ -39,6 +39,12 @@ def side_by_side(features: Features, spec: ModelSpec) -> tuple[np.ndarray, np.nd
     return raw, present
 
 
+def onnx_inputs(raw: np.ndarray, present: np.ndarray, spec: ModelSpec) -> dict[str, np.ndarray]:
+    """What `side_by_side` gives, under the names that an exported model takes it by."""
+    parts = {f"features_{n}": np.ascontiguousarray(raw[:, own]) for n, own in spec.columns.items()}
+    return parts | {"present": present}
+
+
 def _check_extractor(name: str, features: Features, sensor: Sensor) -> None:
     width, fingerprint = features.values[name].shape[1], features.fingerprints[name]
     if width != sensor.features:

@@ -1,5 +1,6 @@
 """Commands that look at the data before a run."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -28,7 +29,12 @@ def inspect(
 
 @app.command()
 def extract(
-    experiment: Experiment = None, assignments: Assignments = None, models_dir: ModelsDir = None
+    experiment: Experiment = None,
+    assignments: Assignments = None,
+    models_dir: ModelsDir = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Also write the features here.")
+    ] = None,
 ) -> None:
     """Fill the feature cache ahead of time."""
     from client_app.data.extraction import extract_features
@@ -45,3 +51,8 @@ def extract(
             f"{unreadable} unreadable"
         )
     typer.echo(f"Extracted {features.extracted} new cells. The cache is in {cache_dir()}.")
+    if out:
+        from fedweave.feature_file import write_features
+
+        write_features(out.expanduser(), table, features)
+        typer.echo(f"Wrote {out}.")

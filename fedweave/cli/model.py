@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from fedweave.cli.options import ModelsDir, RunDir
+from fedweave_core.errors import SettingsError
 
 app = typer.Typer()
 
@@ -15,14 +16,41 @@ app = typer.Typer()
 @app.command()
 def predict(
     run_dir: RunDir,
-    manifest: Annotated[Path, typer.Argument(metavar="MANIFEST.csv", help="Needs no label.")],
+    source: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="A manifest, one file, or a folder of files.")
+    ],
+    timeline: Annotated[
+        bool, typer.Option("--timeline", help="Print each stretch of one class, with its times.")
+    ] = False,
+    windows: Annotated[
+        bool, typer.Option("--windows", help="A timeline of single windows, without smoothing.")
+    ] = False,
+    window: Annotated[
+        str | None, typer.Option(metavar="LENGTH", help="Of a timeline's windows, as in 2.5s.")
+    ] = None,
+    stride: Annotated[
+        str | None, typer.Option(metavar="LENGTH", help="From one window to the next.")
+    ] = None,
+    sensor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The modality that the files are from.")
+    ] = None,
     models_dir: ModelsDir = None,
 ) -> None:
-    """Print a CSV with a prediction and class probabilities for each row."""
+    """Print a CSV with a prediction and class probabilities for each row or file."""
     from fedweave.prediction import load
     from fedweave_core.spreadsheet import write_csv
 
-    table = load(run_dir, models_dir=models_dir).predict(manifest)
+    if (window or stride) and not (timeline or windows):
+        raise SettingsError("`--window` and `--stride` need `--timeline` or `--windows`.")
+    model = load(run_dir, models_dir=models_dir)
+    if timeline or windows:
+        table = model.timeline(
+            source, smooth=not windows, window=window, stride=stride, sensor=sensor
+        )
+        # Six digits would round the times of a long recording.
+        table[["start", "end"]] = table[["start", "end"]].map("{:.12g}".format)
+    else:
+        table = model.predict(source, sensor=sensor)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     write_csv([list(table), *table.itertuples(index=False)], sys.stdout)
 

@@ -139,7 +139,9 @@ def read_for_prediction(
         sheet = replace(sheet, rows=sheet.rows[some], lines=sheet.lines and sheet.lines[some])
     cut = _read_and_cut(sheet, modalities, learn=False)
     count = len(cut.rows)
-    table = SampleTable(modalities, cut.cells, [""] * count, ["test"] * count, source_rows=cut.rows)
+    table = SampleTable(
+        modalities, cut.cells, [""] * count, ["test"] * count, source_rows=cut.rows, spans=cut.spans
+    )
     text = [[_as_text(value) for value in row] for row in sheet.rows]
     return table, pd.DataFrame(text, columns=sheet.headings, dtype=str)
 

@@ -8,8 +8,10 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import fedweave
+from fedweave.cli import app
 from fedweave_core.errors import DataError, RunError
 from fedweave_core.spreadsheet import write_csv
 from tests.toy import CLASSES, WIDTHS
@@ -66,3 +68,38 @@ def test_the_onnx_model_predicts_as_torch_does(train, manifest, options):
     expected = fedweave.load(folder).predict({name: row[name] for name in ("wrist", "chest")})
     np.testing.assert_allclose(probabilities, expected.filter(like="probability_"), atol=1e-4)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == CLASSES
+
+
+def test_a_shuffled_frame_gets_its_own_index_back(train, manifest):
+    model, rows = fedweave.load(train(rounds=0).folder), pd.read_csv(manifest)
+    shuffled = rows.sample(frac=1, random_state=0)
+    shuffled["prediction"] = model.predict(shuffled)["prediction"]
+    assert shuffled.sort_index()["prediction"].equals(model.predict(rows)["prediction"])
+
+
+def test_a_misspelt_sensor_is_refused_and_other_keys_pass(train, manifest):
+    model = fedweave.load(train(rounds=0).folder)
+    good = pd.read_csv(manifest)[["wrist", "ankle"]].iloc[0].to_dict()
+    bad = {"wrist": good["wrist"], "ankel": good["ankle"]}
+    for samples in (bad, [good, bad], pd.DataFrame([bad])):
+        with pytest.raises(DataError, match=r"no sensor 'ankel'\. Did you mean 'ankle'"):
+            model.predict(samples)
+    assert model.predict(good | {"id": 7, "ankles": 2})["id"][0] == "7"
+
+
+def test_features_are_what_the_exported_model_takes(train, manifest, tmp_path):
+    model = fedweave.load(folder := train(rounds=0).folder)
+    session = onnxruntime.InferenceSession(fedweave.export(folder))
+    for samples in (pd.read_csv(manifest)[["ankle"]], manifest):
+        expected = model.predict(samples).filter(like="probability_")
+        np.testing.assert_allclose(
+            session.run(None, model.features(samples))[0], expected, atol=1e-3
+        )
+
+    out = tmp_path / "features.npz"
+    CliRunner().invoke(app, ["extract", str(folder / "settings.yaml"), "--out", str(out)])
+    stored = np.load(out)
+    inputs = {own.name: stored[own.name] for own in session.get_inputs()}
+    np.testing.assert_allclose(
+        session.run(None, inputs)[0], expected.iloc[stored["row"]], atol=1e-3
+    )
