@@ -15,6 +15,7 @@ PATIENCE = 20
 FEWEST_MENDED = 4  # validation samples; fewer could all go one way by chance
 SCATTERS = 1.5
 CLEAR_LEAD = 0.05  # is enough, however few groups it rests on
+MOST_LONE_LOSS = 0.03  # a model must still work when a sensor fails
 LEAST_GAIN = 0.01  # of a blend's Brier score
 
 UNSCORED = Score(0, 0.0, None)
@@ -40,6 +41,7 @@ class Validated(NamedTuple):
     score: Score
     brier: float = 0.0
     scatter: float = 0.0  # the standard error of its gain in accuracy over the start
+    lone_loss: float = 0.0  # of accuracy beside the start, when each sample keeps one modality
 
 
 def better(
@@ -50,7 +52,9 @@ def better(
     Both were validated on the same samples just now, so an absent device tips nothing.
     """
     lead = _merit(new.score) - _merit(old.score)
-    if best.is_the_start:
+    if challenger.blend != ADDED and new.lone_loss > MOST_LONE_LOSS:
+        wins = gain = False
+    elif best.is_the_start:
         # A recording's windows go right or wrong together, so one of them can fake a gain.
         wins = gain = lead > max(_margin(old.score), min(SCATTERS * new.scatter, CLEAR_LEAD))
     elif best.blend != ADDED:  # blends differ in few predictions, so those would choose by luck

@@ -174,12 +174,12 @@ def _validated(sums: Mapping[str, Summed], count: int) -> list[Validated]:
     if TALLIES in sums and sums[TALLIES].values.any():
         scores = list(map(score, sums[TALLIES].values.reshape(count, 3, -1)))
     else:
-        lone = len(hits.devices) == 1
+        sole = len(hits.devices) == 1
         scores = [
-            Score(round(n), round(right) / n, f1 / n if lone else None) for n, right, f1, *_ in rows
+            Score(round(n), round(right) / n, f1 / n if sole else None) for n, right, f1, *_ in rows
         ]
     # The sums' rounding must not break a tie.
     return [
-        Validated(own, round(brier, 3), squares**0.5 / n)
-        for own, (n, *_, brier, squares) in zip(scores, rows, strict=True)
+        Validated(own, round(brier, 3), squares**0.5 / n, round(lone_start - lone) / n)
+        for own, (n, *_, lone, lone_start, brier, squares) in zip(scores, rows, strict=True)
     ]

@@ -1,6 +1,7 @@
 """Predict a node's own samples."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Evaluator:
     def __init__(self, spec: ModelSpec, start: Start, splits: Mapping[Split, SampleArrays]) -> None:
         self.classifier, self.start, self.splits = Classifier(spec, start), start, splits
         self._encoded: dict[Split, Encoded] = {}
-        self._validated: list[tuple[Mapping[str, np.ndarray], np.ndarray]] = []
+        self._validated: list[tuple[Mapping[str, np.ndarray], list[np.ndarray]]] = []
 
     def encoded(self, split: Split) -> Encoded:
         if split not in self._encoded:
@@ -39,20 +40,35 @@ class Evaluator:
         start, classes = self.classifier.start_logits(samples), len(self.classifier.spec.classes)
         cells = np.unique(np.c_[own.owners, own.groups, labels], axis=0, return_inverse=True)[1]
         start_hits = (start.argmax(1) == labels).astype(float)
+        lone = replace(samples, present=_one_modality_each(samples.present, own.digests))
+        views = [samples] if (lone.present == samples.present).all() else [samples, lone]
+        lone_start = self.classifier.start_logits(lone)
         known, self._validated, tallies, hits = self._validated, [], [], []
         for models, (of_start, of_network) in candidates:
             network = next((z for m, z in self._validated + known if _equal(m, models)), None)
             if network is None:
-                network = self.classifier.network_logits(models, samples) if len(labels) else start
+                network = [
+                    self.classifier.network_logits(models, view) if len(labels) else start
+                    for view in views
+                ]
             self._validated.append((models, network))
-            logits = of_start * start + of_network * network
+            logits = of_start * start + of_network * network[0]
             predictions = logits.argmax(1)
             tallies.append(tally(labels, predictions, classes, weights))
             count, accuracy, macro_f1 = score(tally(labels, predictions, classes))
+            lone_logits = of_start * lone_start + of_network * network[-1]
+            lone_hits = [(z.argmax(1) == labels).sum() for z in (lone_logits, lone_start)]
             gains = np.bincount(cells, (predictions == labels) - start_hits)
             brier = brier_scores(logits.T[None], labels).sum(dtype=float)
             hits.append(
-                (count, count * accuracy, count * (macro_f1 or 0), brier / 2, gains @ gains)
+                (
+                    count,
+                    count * accuracy,
+                    count * (macro_f1 or 0),
+                    *lone_hits,
+                    brier / 2,
+                    gains @ gains,
+                )
             )
         return np.array(tallies), np.array(hits)
 
@@ -66,6 +82,12 @@ class Evaluator:
             return rows, samples.labels[rows], samples.labels[rows]
         predictions = self.classifier.logits(models, self.encoded(split), keep).argmax(1)
         return rows, samples.labels[rows], predictions[rows]
+
+
+def _one_modality_each(present: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    """A sample's content picks which of its modalities it keeps."""
+    ranks = digests % np.maximum(present.sum(1), 1).astype(np.uint64)
+    return present & (present.cumsum(1) == ranks[:, None].astype(int) + 1)
 
 
 def _equal(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> bool:

@@ -6,6 +6,7 @@ import pytest
 
 import fedweave
 from client_app import node
+from client_app.learning.evaluation import _one_modality_each
 from fedweave_core.metrics import Score
 from fedweave_core.protocol.messages.deliver import Deliver
 from fedweave_core.protocol.messages.train import Train
@@ -53,6 +54,20 @@ def test_a_run_goes_on_while_they_do(train, rings):
 def test_a_flawless_start_needs_no_patience(train):
     summary = train(rounds=None).summary
     assert (summary["val_macro_f1"], summary["rounds"]) == (1, 1)
+
+
+def test_no_blend_is_taken_that_fails_with_a_single_sensor(train):
+    model = StoredModel.read(train(rounds=0).folder)
+    start, blend = Candidate(0, model), Candidate(4, model, blend=(0.5, 1))
+    for lone_loss, winner in ((0.02, 4), (0.04, 0)):
+        new = Validated(Score(100, 0, 0.95), lone_loss=lone_loss)
+        assert better(start, blend, new, Validated(Score(100, 0, 0.8)))[0].round == winner
+
+
+def test_validation_gives_each_sample_one_of_its_own_modalities():
+    present = np.array([[1, 0, 1], [1, 0, 1], [0, 1, 0], [1, 1, 1]], bool)
+    kept = _one_modality_each(present, np.array([4, 7, 9, 2**64 - 2], np.uint64))
+    assert kept.sum(1).tolist() == [1] * 4 and kept.argmax(1).tolist() == [0, 2, 1, 2]
 
 
 def test_a_round_must_beat_the_start_by_a_standard_error(train):

@@ -11,10 +11,11 @@ from fedweave_core.protocol.start import Blend, Start
 
 LOSS = Slot(name="loss", length=2, bound=2.0**48)  # samples, and their summed loss
 MAX_LOSS = 1e6
-# For each validated model: samples; their sums of hits, own macro-F1 and half the Brier score;
-# and the summed squares of the hits that it gains over the start, by group and class.
+# For each validated model: samples; their sums of hits and own macro-F1; the hits of it and of the
+# start when each sample keeps one modality; half the Brier score; and the summed squares of the
+# hits that it gains over the start, by group and class.
 HITS = "hits"
-HIT_FIELDS = 5
+HIT_FIELDS = 7
 TALLIES = "tallies"  # for each, a tally by class
 MAX_SQUARE = 1 / 64  # of one weight's change; a wider range would round small ones away
 
