@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedweave_core.errors import DataError, suggest
 from fedweave_core.modality import Modality
-from fedweave_core.readers.manifest.sheet import SEPARATORS
+from fedweave_core.readers.manifest.sheet import SEPARATORS, read_sheet
 from fedweave_core.readers.signals.numbers import read_numbers
 from fedweave_core.readers.signals.recording import Recording
 from fedweave_core.readers.spelling import heading_key
@@ -34,9 +34,8 @@ def is_manifest(path: Path, modalities: Mapping[str, Modality]) -> bool:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = file.read(_HEAD_CHARACTERS)
     cells = set(map(heading_key, re.split(f"[{SEPARATORS}\n]", head)))
-    # A recording may well have a channel that is named as its sensor is.
-    others = (m.column or name for name, m in modalities.items() if m.kind != "signal")
-    if any(heading_key(heading) in cells for heading in others):
+    named = {h: m for h, m in _by_column(modalities).items() if heading_key(h) in cells}
+    if any(m.kind != "signal" or _holds_words(path, heading) for heading, m in named.items()):
         return True
     is_signal = any(modality.kind == "signal" for modality in fitting.values())
     lines = head.strip().splitlines()[1:]
@@ -66,6 +65,15 @@ def rows_of_files(
     return {
         file: _row(file, _columns_for(file, modalities) or _by_column(modalities)) for file in files
     }
+
+
+def _holds_words(path: Path, heading: str) -> bool:
+    """A recording may well have a channel that is named as its sensor is."""
+    try:
+        cells = read_sheet(path, [heading]).require(heading)
+    except DataError:
+        return False
+    return 2 * sum(not re.fullmatch(r"[-+\d.,eE]*", cell) for cell in cells) > sum(map(bool, cells))
 
 
 def _row(file: Path, columns: Mapping[str, Modality]) -> dict[str, Path | str]:

@@ -114,6 +114,7 @@ def test_a_files_sensor_is_told_by_its_channels_or_its_name_or_asked_for(tmp_pat
     [
         ("emg\n1\n2\n3\n", False),
         ("emg\na.csv\n", True),
+        ("Week 1\nEMG;label\nlog-7.raw;x\n", True),
         ("emk;label\na.npy;x\nb.npy;y\n", True),
         ("emg,note\n,hello\n", True),
         ("# from log.csv\nt,emg\n0,1\n1,2\n", False),
