@@ -42,7 +42,7 @@ def forget(folder: Path, name: str) -> None:
         current = history.current
         history.versions = [v for v in history.versions if name not in v.contributors]
         if current and not history.current:
-            history.make_current(history.last_deployed(current.number))
+            history.make_current(history.previous)
             history.refresh_asked, history.rolled_back = "a forgotten device", False
         if history.run and (run := folder / RUNS / history.run.name) in runs_with(folder, name):
             if not read_summary(run) and not history.rolled_back:

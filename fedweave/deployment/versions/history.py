@@ -55,6 +55,7 @@ class History(BaseModel):
     versions: list[Version] = []  # oldest first
     last_number: int = 0  # numbers are never used twice
     current_number: int | None = None
+    trail: list[int] = []  # the versions that led to the current one, without any that was undone
     rolled_back: bool = False  # so nothing replaces the current version until the operator says
     refresh_asked: str = ""  # the cause
     refreshed: datetime | None = None
@@ -81,11 +82,18 @@ class History(BaseModel):
         candidates = filter(None, [self.current, *reversed(self.versions)])
         return next((version for version in candidates if version.sha256 == sha256), None)
 
-    def last_deployed(self, before: int) -> Version | None:
-        earlier = [v for v in self.versions if v.number < before and not v.held_back]
-        return earlier[-1] if earlier else None
+    @property
+    def previous(self) -> Version | None:
+        """The last kept one that the devices had, and were not taken back from."""
+        kept = {version.number: version for version in self.versions}
+        return next((kept[number] for number in reversed(self.trail) if number in kept), None)
 
     def make_current(self, version: Version | None) -> None:
+        kept = {own.number for own in self.versions}
+        trail = [n for n in (*self.trail, self.current_number or 0) if n in kept]
+        if version and version.number in trail:
+            del trail[trail.index(version.number) :]
+        self.trail = trail
         self.current_number = version.number if version else None
         self.revision += 1
         if version:

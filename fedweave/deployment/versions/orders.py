@@ -31,12 +31,12 @@ def roll_back(folder: Path, number: int | None) -> Version:
     with locked_history(folder) as history:
         if not (current := history.current):
             raise FleetError("The fleet has no current version. `fedweave deploy status` says why.")
-        version = (
-            history.last_deployed(current.number) if number is None else history.version(number)
-        )
+        version = history.previous if number is None else history.version(number)
         if not version:
             raise FleetError(f"The devices had no version before {current.number} that is kept.")
-        if version.held_back or version.number > current.number:
+        if version.held_back or (
+            version.number > current.number and version.number not in history.trail
+        ):
             raise FleetError(
                 f"Version {version.number} is not one that the devices had before "
                 f"{current.number}. To use it, run `fedweave deploy promote {version.number}`."

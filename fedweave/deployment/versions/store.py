@@ -97,7 +97,7 @@ def add_version(folder: Path, history: History, run: PlannedRun) -> Version:
 
 def prune(folder: Path, history: History) -> None:
     """The versions' files go once the history is stored."""
-    spared = [history.current, history.last_deployed(history.current_number or 0)]
+    spared = [history.current, history.previous]
     newest = history.versions[-KEPT_VERSIONS:]
     history.versions = [version for version in history.versions if version in [*spared, *newest]]
     for name in history.own_runs[:-KEPT_RUNS]:

@@ -30,6 +30,19 @@ def test_a_rollback_reaches_a_device_when_it_returns_and_holds(operated):
     assert operated.refresh().number == 3 and operated.held() == [3, 3, 3]
 
 
+def test_a_version_that_was_rolled_back_does_not_return_by_itself(operated):
+    operated.refresh()
+    operated.deploy("rollback")
+    operated.add("d")
+    operated.refresh()
+    assert "Version 1 is now" in operated.deploy("rollback")
+    operated.deploy("promote", 3)
+    operated.deploy("promote", 2)
+    assert "Version 3 is now" in operated.deploy("rollback")
+    operated.deploy("remove-node", "d", "--forget")
+    assert operated.history.current_number == 1
+
+
 def test_a_rollback_breaks_off_a_training_and_outlasts_it(operated):
     operated.refresh()
     operated.deploy("refresh")
