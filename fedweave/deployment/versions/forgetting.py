@@ -1,6 +1,7 @@
 """Delete all that a device has gone into."""
 
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,9 +11,10 @@ from fedweave.deployment.runs import RUNS, contributors, read_summary
 from fedweave.deployment.versions.history import Version
 from fedweave.deployment.versions.store import locked_history, read_history
 from fedweave_core.errors import RunError
-from fedweave_core.stored.run_layout import LOCK
+from fedweave_core.stored.run_layout import CHECKPOINTS, LOCK, MODEL_FILE, SETTINGS
 
 STOP_SECONDS = 120  # for a run that has been stopped to let go of its folder
+_SIGNS_OF_A_RUN = (LOCK, SETTINGS, CHECKPOINTS, MODEL_FILE)
 
 
 def versions_with(folder: Path, name: str) -> list[Version]:
@@ -21,8 +23,7 @@ def versions_with(folder: Path, name: str) -> list[Version]:
 
 def runs_with(folder: Path, name: str) -> list[Path]:
     """Those that have not finished count too, as they may yet sum what the device has sent."""
-    runs = [path for path in (folder / RUNS).glob("*") if path.is_dir() and not path.is_symlink()]
-    return sorted(run for run in runs if _may_hold(run, name))
+    return sorted(run for run in _runs_under(folder / RUNS) if _may_hold(run, name))
 
 
 def is_known(folder: Path, name: str) -> bool:
@@ -61,6 +62,14 @@ def delete_forgotten_runs(folder: Path) -> None:
                 _delete(run)
             with locked_history(folder) as history:
                 history.forgetting = [other for other in history.forgetting if other != name]
+
+
+def _runs_under(parent: Path) -> Iterator[Path]:
+    """A folder without any of a run's files is the operator's, but may have runs inside."""
+    for path in parent.glob("*"):
+        if path.is_dir() and not path.is_symlink():
+            is_run = any((path / name).exists() for name in _SIGNS_OF_A_RUN)
+            yield from [path] if is_run else _runs_under(path)
 
 
 def _delete(run: Path) -> None:

@@ -1,6 +1,7 @@
 """Rolling back, and forgetting a device."""
 
 import hashlib
+import shutil
 
 import pytest
 
@@ -151,3 +152,11 @@ def test_the_supervisor_finishes_what_a_killed_command_began(operated):
     assert run.exists()
     operated.settle()
     assert not run.exists() and operated.history.current.contributors == ["a", "b"]
+
+
+def test_forgetting_spares_what_is_no_run(operated):
+    archive = operated.folder / "runs/archive"
+    copy = shutil.copytree(operated.folder / "runs/current", archive / "march")
+    (notes := archive / "notes.txt").write_text("the operator's")
+    operated.deploy("remove-node", "c", "--forget")
+    assert notes.exists() and not copy.exists()
