@@ -33,14 +33,18 @@ def status(folder: FleetDir = FLEET, as_json: AsJson = False) -> None:
 def models(folder: FleetDir = FLEET, as_json: AsJson = False) -> None:
     """List the versions of the fleet's model."""
     from fedweave.deployment.status.text import list_versions
-    from fedweave.deployment.versions.store import made, read_history
+    from fedweave.deployment.versions.store import is_whole, made, read_history
     from server_app.run_folder import stored_settings
 
     history = read_history(folder)
     if as_json:
+        settings = {
+            version.number: stored_settings(made(folder, version).folder).plain()
+            for version in history.versions
+            if is_whole(folder, version)
+        }
         versions = [
-            version.model_dump(mode="json")
-            | {"settings": stored_settings(made(folder, version).folder).plain()}
+            version.model_dump(mode="json") | {"settings": settings.get(version.number)}
             for version in history.versions
         ]
         print(json.dumps({"current": history.current_number, "versions": versions}, indent=1))

@@ -15,6 +15,8 @@ from fedweave.deployment.versions.history import Contest, History, PlannedRun, V
 from fedweave.deployment.versions.store import (
     REPORTS,
     add_version,
+    check_whole,
+    is_whole,
     locked_history,
     made,
     prune,
@@ -67,6 +69,8 @@ class Planner:
             self._record_finished_run(history, members)
             self._plan_run(history, reports)
             prune(self.folder, history)
+        if history.current:
+            check_whole(self.folder, history.current)
         if visit := self._visit(history, nodes):
             return visit
         if history.run and not self._is_recorded(history.run):
@@ -141,7 +145,9 @@ class Planner:
             cause = history.refresh_asked or "no current version"
         elif run and not self._is_recorded(run):
             return
-        elif cause := schedule.cause_to_refresh(history, reports, experiment.settings, now):
+        elif cause := schedule.cause_to_refresh(
+            self._whole(history), reports, experiment.settings, now
+        ):
             patience = 3600 * experiment.settings.refresh_hours
         else:
             return
@@ -184,12 +190,17 @@ class Planner:
         errand = Visit(
             names={node.id: node.name for node in due},
             current=made(self.folder, current),
-            newest=made(self.folder, history.versions[-1]),
+            newest=made(self.folder, self._whole(history).versions[-1]),
             runs=[*runs, history.run.name] if history.run else runs,
             models=[v.sha256 for v in history.versions] if history.has_forgotten else None,
             reports=self.folder / REPORTS,
         )
         return Job(errand, self.experiment.settings, errand.current.folder, history.revision, due)
+
+    def _whole(self, history: History) -> History:
+        """Without its damaged versions, against which no device can count its changes."""
+        versions = [version for version in history.versions if is_whole(self.folder, version)]
+        return history.model_copy(update={"versions": versions})
 
     def _in_order(self, current: Version, nodes: list[Node]) -> dict[str, bool]:
         reports = read_reports(self.folder / REPORTS)

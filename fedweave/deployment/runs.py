@@ -11,9 +11,17 @@ RUNS = Path("runs")
 CURRENT_RUN = RUNS / "current"
 
 
+def read_if_sound(run: Path, name: str) -> Any:
+    """None for a damaged JSON file too, which must not stop a rollback or the status."""
+    try:
+        return RunFolder(run).read_json(name)
+    except ValueError:
+        return None
+
+
 def delivered(run: Path) -> set[str]:
     """The devices that hold a run's final model."""
-    return set(RunFolder(run).read_json(DELIVERED) or [])
+    return set(read_if_sound(run, DELIVERED) or [])
 
 
 def finished_rounds(run: Path) -> int:
@@ -29,7 +37,7 @@ def has_begun(run: Path) -> bool:
 
 def read_summary(run: Path) -> dict[str, Any]:
     """A run's summary, which is empty until it has finished."""
-    return RunFolder(run).read_json(SUMMARY) or {}
+    return read_if_sound(run, SUMMARY) or {}
 
 
 def contributors(run: Path) -> set[str]:

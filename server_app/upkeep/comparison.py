@@ -49,9 +49,11 @@ def compare(requests: Requests, current: Made, candidate: Made) -> None:
 
 def read_comparison(run: Path, current_sha256: str) -> Comparison | None:
     """None unless it is of the run's present model, and of that current one."""
-    if not (stored := RunFolder(run).read_json(COMPARISON)):
+    try:
+        comparison = Comparison.model_validate_json((run / COMPARISON).read_bytes())
+    except (FileNotFoundError, ValueError):  # the devices can compare again
         return None
-    comparison, hashes = Comparison(**stored), (current_sha256, file_hash(run / MODEL_FILE))
+    hashes = (current_sha256, file_hash(run / MODEL_FILE))
     return (
         comparison if (comparison.current_sha256, comparison.candidate_sha256) == hashes else None
     )

@@ -10,13 +10,13 @@ from pydantic import BaseModel
 from fedweave.deployment.devices import fleet_link
 from fedweave.deployment.keys import days_left
 from fedweave.deployment.record import SUPERVISOR_LOCK, read_fleet
-from fedweave.deployment.runs import RUNS, finished_rounds, read_summary
+from fedweave.deployment.runs import RUNS, finished_rounds, read_if_sound, read_summary
 from fedweave.deployment.versions.history import History, Version
-from fedweave.deployment.versions.store import NEWS, REPORTS, made, read_history
+from fedweave.deployment.versions.store import NEWS, REPORTS, is_whole, made, read_history
 from fedweave_core.errors import RunError
 from fedweave_core.score_text import named
 from fedweave_core.stored.run_layout import FIRST_MODEL
-from server_app.run_folder import RunFolder, stored_settings
+from server_app.run_folder import stored_settings
 from server_app.upkeep.reports import Report, read_reports
 
 _CONNECTIONS = {"registered": "never connected"}
@@ -59,6 +59,7 @@ class Status(BaseModel):
     current: int | None
     rolled_back: bool
     versions: list[Version]
+    damaged: list[int]  # versions whose files are missing or have changed
     left_out: list[str]
     devices: list[DeviceStatus]
 
@@ -77,7 +78,7 @@ def gather_status(folder: Path) -> Status:
         running = False
     run = (folder / RUNS / history.run.name).resolve() if history.run else None
     reports = read_reports(folder / REPORTS)
-    first = (run and not history.current and RunFolder(run).read_json(FIRST_MODEL)) or {}
+    first = (run and not history.current and read_if_sound(run, FIRST_MODEL)) or {}
     reports |= {name: Report(sha256=first["sha256"]) for name in first.get("devices", [])}
     reports = {name: reports.get(name, Report()) for name in sorted(fleet.devices)}
     scores = {version.number: _scores(folder, version) for version in history.versions}
@@ -96,6 +97,7 @@ def gather_status(folder: Path) -> Status:
         current=history.current_number,
         rolled_back=history.rolled_back,
         versions=history.versions,
+        damaged=[v.number for v in history.versions if not is_whole(folder, v)],
         left_out=_left_out(folder, history, reports),
         devices=[
             _device(name, own, nodes, history, scores, first=name in first.get("devices", []))
@@ -170,10 +172,8 @@ def _left_out(folder: Path, history: History, reports: dict[str, Report]) -> lis
     """Sentences on what the current version lacks, or still holds."""
     if not (current := history.current):
         return []
-    newest, modalities = (
-        history.versions[-1],
-        stored_settings(made(folder, current).folder).modalities,
-    )
+    newest, whole = history.versions[-1], is_whole(folder, current)
+    modalities = stored_settings(made(folder, current).folder).modalities if whole else {}
     counted = [r.changes for r in reports.values() if r.changes_since == newest.run]
     gaps = {
         "Classes with too few samples": current.left_out_classes,

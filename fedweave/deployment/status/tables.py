@@ -89,6 +89,7 @@ def alerts(status: Status) -> list[str]:
             f"Version {newest.number} is held back. {newest.held_back} "
             f"`deploy promote {newest.number}` overrides that."
         )
+    found += [f"The files of version {n} are missing or have changed." for n in status.damaged]
     by_problem = defaultdict(list)
     for device in filter(lambda device: device.problem, status.devices):
         by_problem[f"{device.problem}".rstrip(".")].append(device.name)

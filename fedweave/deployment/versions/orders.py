@@ -4,9 +4,7 @@ from pathlib import Path
 
 from fedweave.deployment.record import FleetError
 from fedweave.deployment.versions.history import Version
-from fedweave.deployment.versions.store import locked_history, made
-from fedweave_core.stored.model_file import file_hash
-from fedweave_core.stored.run_layout import MODEL_FILE
+from fedweave.deployment.versions.store import check_whole, locked_history
 
 
 def refresh(folder: Path) -> None:
@@ -20,7 +18,7 @@ def promote(folder: Path, number: int | None) -> Version:
         if not history.versions:
             raise FleetError("The fleet has no version yet. `fedweave deploy status` says why.")
         version = history.versions[-1] if number is None else history.version(number)
-        _check_whole(folder, version)
+        check_whole(folder, version)
         history.make_current(version)
         history.rolled_back = False
         return version
@@ -41,12 +39,7 @@ def roll_back(folder: Path, number: int | None) -> Version:
                 f"Version {version.number} is not one that the devices had before "
                 f"{current.number}. To use it, run `fedweave deploy promote {version.number}`."
             )
-        _check_whole(folder, version)
+        check_whole(folder, version)
         history.make_current(version)
         history.rolled_back, history.refresh_asked = True, ""
         return version
-
-
-def _check_whole(folder: Path, version: Version) -> None:
-    if file_hash(path := made(folder, version).folder / MODEL_FILE) != version.sha256:
-        raise FleetError(f"{path} is missing or has changed. Restore it, or take another version.")

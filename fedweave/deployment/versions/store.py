@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 from fedweave.deployment.record import FleetError, locked_fleet
@@ -64,6 +65,29 @@ def read_history(folder: Path) -> History:
 
 def made(folder: Path, version: Version) -> Made:
     return Made(folder=folder / VERSIONS / str(version.number), run=version.run)
+
+
+def is_whole(folder: Path, version: Version) -> bool:
+    """Whether its folder has its settings, and the very model that the fleet made."""
+    own = made(folder, version).folder
+    if not ((own / run_layout.SETTINGS).exists() and (model := own / MODEL_FILE).exists()):
+        return False
+    stat = model.stat()
+    return _hash(model, (stat.st_ino, stat.st_size, stat.st_ctime_ns)) == version.sha256
+
+
+def check_whole(folder: Path, version: Version) -> None:
+    if not is_whole(folder, version):
+        raise FleetError(
+            f"{made(folder, version).folder} is missing or has changed. Restore it from a backup "
+            f"or from {RUNS / version.run}, or take another version."
+        )
+
+
+@lru_cache(4 * KEPT_VERSIONS)
+def _hash(path: Path, stamp: tuple[int, ...]) -> str:
+    """The supervisor asks every few seconds."""
+    return file_hash(path)
 
 
 def add_version(folder: Path, history: History, run: PlannedRun) -> Version:

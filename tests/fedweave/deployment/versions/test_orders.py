@@ -95,6 +95,32 @@ def test_a_damaged_version_is_given_to_no_device(operated):
     assert operated.history.current_number == 2
 
 
+def test_a_current_version_that_has_changed_on_disk_goes_nowhere(operated):
+    operated.refresh()
+    (operated.folder / "versions/2/model.safetensors").write_bytes(operated.model(1))
+    with pytest.raises(FleetError, match="versions/2 is missing or has changed"):
+        operated.wait(hours=1)
+    shutil.rmtree(operated.folder / "versions/2")
+    assert operated.status["damaged"] == [2] and '"settings": null' in operated.deploy(
+        "models", "--json"
+    )
+
+    operated.deploy("promote", 1)  # and the fleet goes on learning without its newest version
+    append(operated.manifest("a"), recordings("more", 21))
+    assert operated.wait(days=2) == "Every device has the model."
+    assert operated.history.current.number == 3
+
+
+def test_damaged_records_of_a_run_stop_nothing(operated):
+    operated.deploy("refresh")
+    operated.step()
+    for name in ("versions/1/summary.json", "runs/current/comparison.json"):
+        (operated.folder / name).write_text("{")
+    for path in operated.folder.glob("runs/*/delivered.json"):
+        path.write_text("{")
+    assert operated.settle() == "Every device has the model." and operated.status["current"] == 2
+
+
 def test_a_lost_history_loses_no_version(operated):
     operated.refresh()
     (operated.folder / "versions/history.json").unlink()
