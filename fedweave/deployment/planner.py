@@ -144,7 +144,11 @@ class Planner:
         elif history.refresh_asked or not (run or history.current):
             cause = history.refresh_asked or "no current version"
         elif run and not self._is_recorded(run):
-            return
+            if run.recorded_rounds is None:
+                return
+            cause = run.cause = "more rounds"
+            if self._can_go_on(run, reports):
+                return
         elif cause := schedule.cause_to_refresh(
             self._whole(history), reports, experiment.settings, now
         ):
@@ -164,6 +168,12 @@ class Planner:
         history.experiment, history.refresh_asked = experiment.name, ""
         if not (self.folder / RUNS / name).exists():
             history.own_runs.append(name)
+
+    def _can_go_on(self, run: PlannedRun, reports: dict[str, Report]) -> bool:
+        """A finished run keeps its row weights, so counting other rows would give those away."""
+        counts = [own.changes for own in reports.values() if own.changes_since == run.name]
+        changed = any(own and own.changed for own in counts)
+        return has_begun(self.folder / RUNS / run.name) and not changed
 
     def _training(self, history: History, run: PlannedRun, nodes: list[Node]) -> Job | str:
         out, settings = self.folder / RUNS / run.name, self.settings_of(run)

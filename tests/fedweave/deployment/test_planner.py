@@ -1,12 +1,14 @@
 """Which run the supervisor keeps going, and when it submits."""
 
+import shutil
+
 import pytest
 import yaml
 
 from fedweave.deployment import visits
 from fedweave.deployment.visits import Node, Visits
 from fedweave_core.errors import SettingsError
-from tests.operated import OperatedFleet
+from tests.operated import OperatedFleet, append, recordings
 
 
 @pytest.fixture
@@ -52,6 +54,19 @@ def test_more_rounds_for_a_finished_run_make_another_version(operated):
     operated.settle()
     first, second = operated.history.versions
     assert first.run == second.run and second.contest.against == 1
+    assert second.cause == "more rounds"
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_more_rounds_repeat_no_exact_sum(operated, deleted):
+    if deleted:
+        shutil.rmtree(operated.folder / "runs")
+    else:
+        append(operated.manifest("a"), recordings("more", 1))
+    operated.restart(rounds=1)
+    operated.settle()
+    first, second = operated.history.versions
+    assert first.run != second.run and operated.history.run.repeats
 
 
 def test_a_strategy_that_needs_single_updates_is_refused_at_once(fleet):
