@@ -122,6 +122,8 @@ class Planner:
             return
         version = add_version(self.folder, history, run)
         if current and comparison:
+            unusable = {device.name for device in comparison.devices} - set(version.contributors)
+            version.missed = sorted(unusable.union(version.missed))
             old, new = comparison.pooled("current"), comparison.pooled("candidate")
             version.contest = Contest(against=current.number, current=old, candidate=new)
             version.held_back = objection(version, current, version.contest, members)

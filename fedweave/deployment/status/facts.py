@@ -181,6 +181,7 @@ def _left_out(folder: Path, history: History, reports: dict[str, Report]) -> lis
         - set(current.classes),
         "Sensors that no device trained with": modalities.keys() - set(current.sensors),
         "Devices whose data is not in it": reports.keys() - set(current.contributors),
+        "Devices that came late or dropped out": set(current.contributors) - current.teachers,
         "Removed devices whose data is still in it": set(current.contributors) - reports.keys(),
     }
     sentences = [f"{what}: {named(sorted(names))}." for what, names in gaps.items() if names]

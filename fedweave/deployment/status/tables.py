@@ -65,7 +65,7 @@ def without_empty_columns(rows: Sequence[dict[str, str]]) -> list[dict[str, str]
 
 
 def version_notes(version: Version) -> list[str]:
-    notes = [f"Made for {version.cause}, from {named(version.contributors)}."]
+    notes = [f"Made for {version.cause}, from {named(sorted(version.teachers))}."]
     if version.held_back:
         notes.append(f"Held back: {version.held_back}")
     elif (contest := version.contest) and (samples := contest.candidate.samples):

@@ -18,7 +18,7 @@ def objection(candidate: Version, current: Version, contest: Contest, members: S
     if not (samples := min(old.samples, new.samples)):
         return f"No device could score it beside {other}, on test samples that are new to both."
 
-    absent = sorted(members & set(current.contributors) - set(candidate.contributors))
+    absent = sorted(members & current.teachers - candidate.teachers)
     had, has = ([*own.classes, *own.sensors] for own in (current, candidate))
     if absent and (lost := [name for name in had if name not in has]):
         return f"It was made without {named(absent)}, and lacks {named(lost)}."

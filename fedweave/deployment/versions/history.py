@@ -25,7 +25,8 @@ class Version(BaseModel):
     time: datetime
     run: str
     cause: str
-    contributors: list[str]
+    contributors: list[str]  # all that may be in it
+    missed: list[str] = []  # devices that were online, and that its start has not learned from
     classes: list[str]
     sensors: list[str]
     left_out_classes: list[str]
@@ -34,6 +35,10 @@ class Version(BaseModel):
     macro_f1: float | None
     contest: Contest | None = None
     held_back: str = ""  # why, for as long as it has never been current
+
+    @property
+    def teachers(self) -> set[str]:
+        return set(self.contributors) - set(self.missed)
 
 
 class PlannedRun(BaseModel):

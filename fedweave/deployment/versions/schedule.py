@@ -31,11 +31,16 @@ def cause_to_refresh(
         for name, report in sorted(reports.items())
         if report.changes and report.changes_since == newest.run and not report.problem
     }
-    changed = sum(own.changed for own in changes.values())
-    if waited < 1 or not changed:
+    if waited < 1:
         return ""
-    if joined := [n for n, own in changes.items() if own.samples and n not in newest.contributors]:
+    # A device that two runs in a row could not use must not bring a new one at every interval.
+    if waited < FEW_CHANGES_WAIT and len(history.versions) > 1:
+        for name in set(newest.missed) & set(history.versions[-2].missed):
+            changes.pop(name, None)
+    if joined := [n for n, own in changes.items() if own.samples and n not in newest.teachers]:
         return f"data from {named(joined)}"
+    if not (changed := sum(own.changed for own in changes.values())):
+        return ""
     if any(own.novel for own in changes.values()):
         return "a new class or sensor"
     enough = changed >= ENOUGH_CHANGED * sum(own.samples for own in changes.values())

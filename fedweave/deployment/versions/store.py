@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fedweave.deployment.record import FleetError, locked_fleet
 from fedweave.deployment.runs import CURRENT_RUN, RUNS, contributors, point_at, read_summary
+from fedweave.deployment.versions.gaps import gaps_in
 from fedweave.deployment.versions.history import History, PlannedRun, Version
 from fedweave_core.paths import write_atomically
 from fedweave_core.stored import run_layout
@@ -94,6 +95,7 @@ def add_version(folder: Path, history: History, run: PlannedRun) -> Version:
     """Copy a finished run's model and results. Devices do not get it until it is current."""
     source = folder / RUNS / run.name
     summary, spec = read_summary(source), StoredModel.read(source).spec
+    gaps = gaps_in(source)
     history.last_number += 1
     version = Version(
         number=history.last_number,
@@ -102,7 +104,8 @@ def add_version(folder: Path, history: History, run: PlannedRun) -> Version:
         run=run.name,
         cause=run.cause,
         contributors=sorted(contributors(source)),
-        classes=spec.classes,
+        missed=sorted(gaps.devices),
+        classes=[name for name in spec.classes if name not in gaps.classes],
         sensors=spec.modalities,
         left_out_classes=summary.get("left_out_classes", []),
         test_samples=int(summary["test_samples"] or 0),

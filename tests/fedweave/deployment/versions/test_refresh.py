@@ -9,9 +9,12 @@ from client_app.data import extraction
 from client_app.learning.veil import RowWeights
 from fedweave.deployment.runs import read_summary
 from fedweave.deployment.versions import store
+from fedweave_core.protocol.messages.census import Census
 from fedweave_core.protocol.messages.changes import CountChanges
+from fedweave_core.protocol.messages.statistics import SumStatistics
 from server_app.checkpoints import Checkpoints
 from tests.operated import CLASSES, OperatedFleet, append, recordings
+from tests.toy import honest
 
 
 def test_the_first_version_is_on_every_device_with_a_personal_model(operated):
@@ -118,6 +121,37 @@ def test_a_refresh_waits_a_day_for_an_absent_device_and_never_sums_one_alone(ope
     operated.off = {"c"}
     assert operated.settle() == "The model awaits c."
     assert operated.history.current.contributors == ["a", "b"]
+
+
+@pytest.mark.parametrize("step", [Census, SumStatistics])
+def test_a_device_that_drops_out_loses_no_class_and_brings_another_run(tmp_path, impatient, step):
+    fleet = OperatedFleet(tmp_path, **{"round-timeout": 1})
+    append(fleet.manifest("c"), recordings("jump", 30, ["jump"]))
+    fleet.settle()
+
+    def drop_out(name, request, answer):
+        if name == "c" and isinstance(request, step):
+            fleet.off = fleet.grid.offline = {"c", "d"}
+            return None
+        return answer
+
+    fleet.grid.meddle = drop_out
+    assert "without c, and lacks jump" in fleet.refresh().held_back
+    fleet.grid.meddle, fleet.off = honest, set()
+    fleet.wait(hours=25)
+    assert fleet.history.current.cause == "data from c" and fleet.held() == [3, 3, 3]
+
+
+def test_a_device_that_no_run_can_use_brings_no_daily_refresh(tmp_path, impatient):
+    fleet = OperatedFleet(tmp_path, personal=False)
+    fleet.settle()
+    fleet.add("d")
+    recordings("d").assign(wrist="1 2 3").to_csv(fleet.manifest("d"), index=False)
+    for _ in range(3):
+        fleet.wait(days=2)
+    assert fleet.history.last_number == 3
+    fleet.wait(days=6)
+    assert fleet.history.last_number == 4
 
 
 def test_only_new_samples_are_extracted(operated, monkeypatch):
