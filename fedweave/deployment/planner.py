@@ -10,8 +10,8 @@ from fedweave.deployment.record import read_fleet
 from fedweave.deployment.runs import RUNS, delivered, has_begun, read_summary
 from fedweave.deployment.versions import schedule
 from fedweave.deployment.versions.forgetting import delete_forgotten_runs
-from fedweave.deployment.versions.gate import objection
-from fedweave.deployment.versions.history import Contest, History, PlannedRun, Version
+from fedweave.deployment.versions.gate import contest_of, objection
+from fedweave.deployment.versions.history import History, PlannedRun, Version
 from fedweave.deployment.versions.store import (
     REPORTS,
     add_version,
@@ -124,8 +124,7 @@ class Planner:
         if current and comparison:
             unusable = {device.name for device in comparison.devices} - set(version.contributors)
             version.missed = sorted(unusable.union(version.missed))
-            old, new = comparison.pooled("current"), comparison.pooled("candidate")
-            version.contest = Contest(against=current.number, current=old, candidate=new)
+            version.contest = contest_of(comparison, current)
             version.held_back = objection(version, current, version.contest, members)
             if history.rolled_back and not version.held_back:
                 version.held_back = f"The fleet has been rolled back to version {current.number}."

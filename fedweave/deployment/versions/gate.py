@@ -5,11 +5,30 @@ from collections.abc import Set
 
 from fedweave.deployment.versions.history import Contest, Version
 from fedweave_core.score_text import counted, named, share
+from server_app.upkeep.comparison import Comparison
 
 # A lower macro-F1 counts as equal within a standard error, kept between these.
 LEAST_SLACK, MOST_SLACK = 0.01, 0.03
 SUSPECT_DROP = 0.1  # in the current version's accuracy, from its own test to the present data
 LEAST_REGAINED = 1 / 3  # of such a drop
+CHANCE_ERRORS = 2.5  # so many more on one device say nothing
+
+
+def contest_of(comparison: Comparison, against: Version) -> Contest:
+    scorers = [own for own in comparison.devices if own.current.samples and own.candidate.samples]
+    harmed = [
+        own.name
+        for own in scorers
+        if own.current.accuracy - own.candidate.accuracy
+        > max(SUSPECT_DROP, CHANCE_ERRORS / own.candidate.samples)
+    ]
+    return Contest(
+        against=against.number,
+        current=comparison.pooled("current"),
+        candidate=comparison.pooled("candidate"),
+        devices=len(scorers),
+        harmed=harmed,
+    )
 
 
 def objection(candidate: Version, current: Version, contest: Contest, members: Set[str]) -> str:
@@ -28,6 +47,13 @@ def objection(candidate: Version, current: Version, contest: Contest, members: S
         return (
             f"Its mean device F1 is {share(new.macro_f1)} where {other} has {share(old.macro_f1)}, "
             f"on the same {counted(samples, 'test samples')}."
+        )
+
+    # One large device with wrong labels can outweigh all others in the mean.
+    if contest.harmed and 2 * len(contest.harmed) >= contest.devices:
+        return (
+            f"On {named(contest.harmed)}, its accuracy is over {100 * SUSPECT_DROP:.0f} points "
+            f"below that of {other}. Check that the devices' labels agree."
         )
 
     # Labels that have gone wrong in the test samples too make both models look equally bad.

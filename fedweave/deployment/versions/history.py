@@ -15,6 +15,8 @@ class Contest(BaseModel):
     against: int
     current: Result
     candidate: Result
+    devices: int = 0  # that scored both
+    harmed: list[str] = []  # those on which the candidate is far worse
 
 
 class Version(BaseModel):

@@ -7,7 +7,7 @@ import pytest
 
 import fedweave
 from fedweave.deployment.runs import read_summary
-from fedweave.deployment.versions.gate import objection
+from fedweave.deployment.versions.gate import contest_of, objection
 from fedweave.deployment.versions.history import Contest, Version
 from fedweave_core.protocol.messages.compare import Result
 from fedweave_core.protocol.messages.deliver import Deliver
@@ -60,6 +60,36 @@ def test_devices_count_by_their_samples():
     ]
     pooled = Comparison(current_sha256="", candidate_sha256="", devices=devices).pooled("current")
     assert dict(pooled) == pytest.approx({"samples": 40, "accuracy": 0.9, "macro_f1": 0.7})
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "samples", "held"),
+    [
+        ([0.7, 0.9], 20, True),
+        ([0.7, 0.9, 0.9], 20, False),
+        ([0.81], 100, False),
+        ([0.7], 10, False),
+    ],
+)
+def test_half_the_devices_must_not_lose_much(accuracies, samples, held):
+    old = {"samples": samples, "accuracy": 0.9, "macro_f1": 0.9}
+    devices = [
+        {"name": "a", "current": old, "candidate": old | {"accuracy": a}} for a in accuracies
+    ]
+    comparison = Comparison(
+        current_sha256="", candidate_sha256="", devices=[*devices, {"name": "z"}]
+    )
+    assert (
+        bool(objection(version(2), version(1), contest_of(comparison, version(1)), set())) == held
+    )
+
+
+def test_a_large_device_with_other_labels_does_not_outvote_the_rest(operated):
+    rows = recordings("d", 400).replace({"run": "sit", "sit": "run"})
+    rows.to_csv(operated.manifest("d"), index=False)
+    operated.add("d")
+    assert "its accuracy is over 10 points below" in operated.refresh().held_back
+    assert operated.held() == [1, 1, 1]
 
 
 def with_given_splits(fleet):
