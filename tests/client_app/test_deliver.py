@@ -66,6 +66,7 @@ def test_a_model_that_fails_here_is_refused(device, model, spoil):
 
 def test_unreadable_data_stops_no_rollback_and_the_model_before_stays(device, model):
     device.data.unlink()
+    assert give(with_weights(model, np.nan).to_file(), device).problem
     assert not give(other := with_weights(model, 0).to_file(), device).problem
     assert (device.state_dir / "model/model.safetensors").read_bytes() == other
     assert (device.state_dir / "model/previous-model.safetensors").read_bytes() == model.to_file()

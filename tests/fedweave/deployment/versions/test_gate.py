@@ -1,7 +1,9 @@
 """A new version reaches the devices only if it is no worse than the current one."""
 
 from datetime import UTC, datetime
+from unittest.mock import patch
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -11,6 +13,9 @@ from fedweave.deployment.versions.gate import contest_of, objection
 from fedweave.deployment.versions.history import Contest, Version
 from fedweave_core.protocol.messages.compare import Result
 from fedweave_core.protocol.messages.deliver import Deliver
+from fedweave_core.protocol.split_choice import Offer, OfferedGroup
+from fedweave_core.readers.splits.fair_share import choose
+from server_app.run_folder import RunFolder
 from server_app.upkeep.comparison import Comparison
 from tests.operated import OperatedFleet, append, recordings, shuffle_labels
 
@@ -150,6 +155,35 @@ def test_rows_that_the_current_version_learned_from_do_not_count(tmp_path, impat
     assert candidate.contest.current.samples == candidate.contest.candidate.samples == 54 + 6
 
 
+def test_nor_do_new_rows_of_a_person_that_it_learned_from(tmp_path, impatient):
+    fleet = OperatedFleet(tmp_path)
+    for name in "abc":
+        rows = recordings(name).assign(split=np.repeat(["train", "train", "test"], 30))
+        rows.assign(group=rows.index // 30).to_csv(fleet.manifest(name), index=False)
+    fleet.settle()
+    append(fleet.manifest("a"), recordings("more", 9).assign(group=0))
+    rows = pd.read_csv(fleet.manifest("a"))
+    rows.loc[rows["group"] == 0, "split"] = "test"
+    rows.to_csv(fleet.manifest("a"), index=False)
+    candidate = fleet.refresh()
+    assert (candidate.test_samples, candidate.contest.current.samples) == (90 + 39, 90)
+
+
+def test_earlier_test_groups_come_before_larger_ones():
+    def offers(names, rows):
+        group = OfferedGroup(rows=rows, columns=[1], spare=True)
+        return dict.fromkeys(
+            names, Offer(given=[], columns=[1], groups=dict.fromkeys("0123", group))
+        )
+
+    def tested(choice):
+        return {(d, g) for d, own in choice.groups.items() for g in own if own[g] == "test"}
+
+    earlier, grown = choose(offers("abc", 30)), offers("abc", 30) | offers("de", 90)
+    assert tested(earlier) <= tested(choose(grown, earlier))
+    assert not tested(earlier) <= tested(choose(grown))
+
+
 def test_the_same_people_go_on_testing_when_a_device_joins(tmp_path, impatient):
     fleet = OperatedFleet(tmp_path, spare="defg")
     for name in "abcdefg":
@@ -160,7 +194,9 @@ def test_the_same_people_go_on_testing_when_a_device_joins(tmp_path, impatient):
     fleet.settle()
     for name in "defg":
         fleet.add(name)
-    assert fleet.refresh().number == 2
+    with patch("server_app.nodes.fleet.choose", wraps=choose) as choosing:
+        assert fleet.refresh().number == 2
+    assert choosing.call_args.args[1] == RunFolder(fleet.folder / "versions/1").read_split()
     first, second = (
         {
             d["name"]: d["test_samples"]

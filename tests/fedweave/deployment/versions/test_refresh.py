@@ -7,11 +7,16 @@ import pytest
 import fedweave
 from client_app.data import extraction
 from client_app.learning.veil import RowWeights
+from client_app.workbench import Workbench
 from fedweave.deployment.runs import read_summary
 from fedweave.deployment.versions import store
 from fedweave_core.protocol.messages.census import Census
 from fedweave_core.protocol.messages.changes import CountChanges
+from fedweave_core.protocol.messages.score import ScoreModel
+from fedweave_core.protocol.messages.solve import SolveAlone, Solved
 from fedweave_core.protocol.messages.statistics import SumStatistics
+from fedweave_core.protocol.messages.train import TALLIES, Train
+from fedweave_core.protocol.messages.trial import Trial
 from server_app.checkpoints import Checkpoints
 from tests.operated import CLASSES, OperatedFleet, append, recordings
 from tests.toy import honest
@@ -197,6 +202,42 @@ def test_two_sums_that_differ_by_a_row_do_not_give_it_away(
         errors.append(np.linalg.norm(guess - values))
     # Rows of one class lie about 4 apart, so an error of that size says nothing of this one.
     assert min(errors) > 4 if weighted else max(errors) < 0.01
+
+
+def test_every_kind_of_sum_is_weighted_anew(tmp_path, impatient, monkeypatch):
+    """The data stays the same, so only the weights can make these numbers differ."""
+    fleet, contribute, seen = OperatedFleet(tmp_path, rounds=1), Workbench.contribute, {}
+
+    def counts(request, slot, vector):
+        """The part of a vector that does not depend on the model."""
+        match request:
+            case Census() if slot == "scale/wrist":
+                return vector
+            case SumStatistics():
+                return vector[:3]
+            case Trial() if len(request.contests[int(slot)].shape) == 3:
+                return vector[1:].reshape(-1, 3)[2] * np.exp(request.prior)
+            case Train() | ScoreModel() if slot in (TALLIES, "set/wrist"):
+                return vector[-3:]
+
+    def noting(bench, request, vectors):
+        for slot, vector in vectors.items() if bench.config.node_name == "b" else ():
+            if (own := counts(request, slot, vector)) is not None:
+                seen.setdefault(type(request), own.copy())
+        return contribute(bench, request, vectors)
+
+    def numbers():
+        solved = [a.reply for _, asked, a in fleet.grid.traffic if isinstance(asked, SolveAlone)]
+        own = Solved.model_validate(solved[-1]).singles["ankle"].weights
+        return [own, *map(seen.pop, (Census, SumStatistics, Trial, Train, ScoreModel))]
+
+    recordings("a", sensors=["wrist", "ankle"]).to_csv(fleet.manifest("a"), index=False)
+    monkeypatch.setattr(Workbench, "contribute", noting)
+    fleet.settle()
+    exact = numbers()
+    fleet.refresh()
+    for before, after in zip(exact, numbers(), strict=True):
+        assert not np.allclose(before, after, rtol=1e-3)
 
 
 def test_secret_weights_are_even_and_differ_between_runs():
