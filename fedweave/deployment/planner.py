@@ -159,8 +159,7 @@ class Planner:
         if not history.last_number and not history.refresh_asked:
             patience = None
 
-        history.runs_planned += 1
-        name = experiment.name + f"-{history.runs_planned}" * (history.runs_planned > 1)
+        name = self._next_run_name(history)
         others = [path for path in (self.folder / RUNS).glob("*") if path.resolve().name != name]
         repeats = bool(history.last_number) or history.has_forgotten or any(map(has_begun, others))
         history.run = PlannedRun(
@@ -169,6 +168,14 @@ class Planner:
         history.experiment, history.refresh_asked = experiment.name, ""
         if not (self.folder / RUNS / name).exists():
             history.own_runs.append(name)
+
+    def _next_run_name(self, history: History) -> str:
+        """The first may take up a run made by hand. No later one takes up an earlier model."""
+        history.runs_planned += 1
+        if history.runs_planned == 1:
+            return self.experiment.name
+        name = f"{self.experiment.name}-{history.runs_planned}"
+        return self._next_run_name(history) if (self.folder / RUNS / name).exists() else name
 
     def _can_go_on(self, run: PlannedRun, reports: dict[str, Report]) -> bool:
         """A finished run keeps its row weights, so counting other rows would give those away."""

@@ -50,6 +50,7 @@ def locked_history(folder: Path) -> Iterator[History]:
                 f"{path} is damaged, or from a newer fedweave. Restore it from a backup, or "
                 f"upgrade. {error}"
             ) from None
+        _check_not_outdated(folder, history)
         yield history
         if (
             content := history.model_dump_json(indent=1).encode()
@@ -130,6 +131,15 @@ def prune(folder: Path, history: History) -> None:
     for name in history.own_runs[:-KEPT_RUNS]:
         shutil.rmtree(folder / RUNS / name, ignore_errors=True)
     del history.own_runs[:-KEPT_RUNS]
+
+
+def _check_not_outdated(folder: Path, history: History) -> None:
+    """A crash leaves at most the next number. Any beyond it must not be deleted as leftovers."""
+    if later := sorted(p for p in _numbered(folder) if int(p.name) > history.last_number + 1):
+        raise FleetError(
+            f"{folder / HISTORY} is older than {later[0]}. Restore a newer one, or move the "
+            f"versions after {history.last_number} elsewhere."
+        )
 
 
 def _follow(folder: Path, history: History) -> None:

@@ -129,6 +129,17 @@ def test_a_lost_history_loses_no_version(operated):
     assert operated.model(1) and operated.model(2)
 
 
+def test_an_old_history_loses_no_version_and_revives_no_run(operated):
+    old = (path := operated.folder / "versions/history.json").read_bytes()
+    stale = {operated.refresh().run for _ in range(2)}
+    path.write_bytes(old)
+    with pytest.raises(FleetError, match="is older than"):
+        operated.deploy("models")
+    for number in (2, 3):
+        (operated.folder / f"versions/{number}").rename(operated.root / f"saved-{number}")
+    assert operated.refresh().run not in stale
+
+
 def hashes_under(*folders):
     files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
     return {hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
