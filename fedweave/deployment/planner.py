@@ -10,11 +10,13 @@ from fedweave.deployment.record import read_fleet
 from fedweave.deployment.runs import RUNS, delivered, has_begun, read_summary
 from fedweave.deployment.versions import schedule
 from fedweave.deployment.versions.forgetting import delete_forgotten_runs
-from fedweave.deployment.versions.gate import objection
-from fedweave.deployment.versions.history import Contest, History, PlannedRun, Version
+from fedweave.deployment.versions.gate import contest_of, objection
+from fedweave.deployment.versions.history import History, PlannedRun, Version
 from fedweave.deployment.versions.store import (
     REPORTS,
     add_version,
+    check_whole,
+    is_whole,
     locked_history,
     made,
     prune,
@@ -67,6 +69,8 @@ class Planner:
             self._record_finished_run(history, members)
             self._plan_run(history, reports)
             prune(self.folder, history)
+        if history.current:
+            check_whole(self.folder, history.current)
         if visit := self._visit(history, nodes):
             return visit
         if history.run and not self._is_recorded(history.run):
@@ -118,8 +122,9 @@ class Planner:
             return
         version = add_version(self.folder, history, run)
         if current and comparison:
-            old, new = comparison.pooled("current"), comparison.pooled("candidate")
-            version.contest = Contest(against=current.number, current=old, candidate=new)
+            unusable = {device.name for device in comparison.devices} - set(version.contributors)
+            version.missed = sorted(unusable.union(version.missed))
+            version.contest = contest_of(comparison, current)
             version.held_back = objection(version, current, version.contest, members)
             if history.rolled_back and not version.held_back:
                 version.held_back = f"The fleet has been rolled back to version {current.number}."
@@ -140,16 +145,21 @@ class Planner:
         elif history.refresh_asked or not (run or history.current):
             cause = history.refresh_asked or "no current version"
         elif run and not self._is_recorded(run):
-            return
-        elif cause := schedule.cause_to_refresh(history, reports, experiment.settings, now):
+            if run.recorded_rounds is None:
+                return
+            cause = run.cause = "more rounds"
+            if self._can_go_on(run, reports):
+                return
+        elif cause := schedule.cause_to_refresh(
+            self._whole(history), reports, experiment.settings, now
+        ):
             patience = 3600 * experiment.settings.refresh_hours
         else:
             return
         if not history.last_number and not history.refresh_asked:
             patience = None
 
-        history.runs_planned += 1
-        name = experiment.name + f"-{history.runs_planned}" * (history.runs_planned > 1)
+        name = self._next_run_name(history)
         others = [path for path in (self.folder / RUNS).glob("*") if path.resolve().name != name]
         repeats = bool(history.last_number) or history.has_forgotten or any(map(has_begun, others))
         history.run = PlannedRun(
@@ -158,6 +168,20 @@ class Planner:
         history.experiment, history.refresh_asked = experiment.name, ""
         if not (self.folder / RUNS / name).exists():
             history.own_runs.append(name)
+
+    def _next_run_name(self, history: History) -> str:
+        """The first may take up a run made by hand. No later one takes up an earlier model."""
+        history.runs_planned += 1
+        if history.runs_planned == 1:
+            return self.experiment.name
+        name = f"{self.experiment.name}-{history.runs_planned}"
+        return self._next_run_name(history) if (self.folder / RUNS / name).exists() else name
+
+    def _can_go_on(self, run: PlannedRun, reports: dict[str, Report]) -> bool:
+        """A finished run keeps its row weights, so counting other rows would give those away."""
+        counts = [own.changes for own in reports.values() if own.changes_since == run.name]
+        changed = any(own and own.changed for own in counts)
+        return has_begun(self.folder / RUNS / run.name) and not changed
 
     def _training(self, history: History, run: PlannedRun, nodes: list[Node]) -> Job | str:
         out, settings = self.folder / RUNS / run.name, self.settings_of(run)
@@ -184,12 +208,17 @@ class Planner:
         errand = Visit(
             names={node.id: node.name for node in due},
             current=made(self.folder, current),
-            newest=made(self.folder, history.versions[-1]),
+            newest=made(self.folder, self._whole(history).versions[-1]),
             runs=[*runs, history.run.name] if history.run else runs,
             models=[v.sha256 for v in history.versions] if history.has_forgotten else None,
             reports=self.folder / REPORTS,
         )
         return Job(errand, self.experiment.settings, errand.current.folder, history.revision, due)
+
+    def _whole(self, history: History) -> History:
+        """Without its damaged versions, against which no device can count its changes."""
+        versions = [version for version in history.versions if is_whole(self.folder, version)]
+        return history.model_copy(update={"versions": versions})
 
     def _in_order(self, current: Version, nodes: list[Node]) -> dict[str, bool]:
         reports = read_reports(self.folder / REPORTS)

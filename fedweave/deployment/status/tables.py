@@ -65,7 +65,7 @@ def without_empty_columns(rows: Sequence[dict[str, str]]) -> list[dict[str, str]
 
 
 def version_notes(version: Version) -> list[str]:
-    notes = [f"Made for {version.cause}, from {named(version.contributors)}."]
+    notes = [f"Made for {version.cause}, from {named(sorted(version.teachers))}."]
     if version.held_back:
         notes.append(f"Held back: {version.held_back}")
     elif (contest := version.contest) and (samples := contest.candidate.samples):
@@ -89,6 +89,7 @@ def alerts(status: Status) -> list[str]:
             f"Version {newest.number} is held back. {newest.held_back} "
             f"`deploy promote {newest.number}` overrides that."
         )
+    found += [f"The files of version {n} are missing or have changed." for n in status.damaged]
     by_problem = defaultdict(list)
     for device in filter(lambda device: device.problem, status.devices):
         by_problem[f"{device.problem}".rstrip(".")].append(device.name)

@@ -4,10 +4,12 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 from fedweave.deployment.record import FleetError, locked_fleet
 from fedweave.deployment.runs import CURRENT_RUN, RUNS, contributors, point_at, read_summary
+from fedweave.deployment.versions.gaps import gaps_in
 from fedweave.deployment.versions.history import History, PlannedRun, Version
 from fedweave_core.paths import write_atomically
 from fedweave_core.stored import run_layout
@@ -48,6 +50,7 @@ def locked_history(folder: Path) -> Iterator[History]:
                 f"{path} is damaged, or from a newer fedweave. Restore it from a backup, or "
                 f"upgrade. {error}"
             ) from None
+        _check_not_outdated(folder, history)
         yield history
         if (
             content := history.model_dump_json(indent=1).encode()
@@ -66,10 +69,34 @@ def made(folder: Path, version: Version) -> Made:
     return Made(folder=folder / VERSIONS / str(version.number), run=version.run)
 
 
+def is_whole(folder: Path, version: Version) -> bool:
+    """Whether its folder has its settings, and the very model that the fleet made."""
+    own = made(folder, version).folder
+    if not ((own / run_layout.SETTINGS).exists() and (model := own / MODEL_FILE).exists()):
+        return False
+    stat = model.stat()
+    return _hash(model, (stat.st_ino, stat.st_size, stat.st_ctime_ns)) == version.sha256
+
+
+def check_whole(folder: Path, version: Version) -> None:
+    if not is_whole(folder, version):
+        raise FleetError(
+            f"{made(folder, version).folder} is missing or has changed. Restore it from a backup "
+            f"or from {RUNS / version.run}, or take another version."
+        )
+
+
+@lru_cache(4 * KEPT_VERSIONS)
+def _hash(path: Path, stamp: tuple[int, ...]) -> str:
+    """The supervisor asks every few seconds."""
+    return file_hash(path)
+
+
 def add_version(folder: Path, history: History, run: PlannedRun) -> Version:
     """Copy a finished run's model and results. Devices do not get it until it is current."""
     source = folder / RUNS / run.name
     summary, spec = read_summary(source), StoredModel.read(source).spec
+    gaps = gaps_in(source)
     history.last_number += 1
     version = Version(
         number=history.last_number,
@@ -78,7 +105,8 @@ def add_version(folder: Path, history: History, run: PlannedRun) -> Version:
         run=run.name,
         cause=run.cause,
         contributors=sorted(contributors(source)),
-        classes=spec.classes,
+        missed=sorted(gaps.devices),
+        classes=[name for name in spec.classes if name not in gaps.classes],
         sensors=spec.modalities,
         left_out_classes=summary.get("left_out_classes", []),
         test_samples=int(summary["test_samples"] or 0),
@@ -97,12 +125,21 @@ def add_version(folder: Path, history: History, run: PlannedRun) -> Version:
 
 def prune(folder: Path, history: History) -> None:
     """The versions' files go once the history is stored."""
-    spared = [history.current, history.last_deployed(history.current_number or 0)]
+    spared = [history.current, history.previous]
     newest = history.versions[-KEPT_VERSIONS:]
     history.versions = [version for version in history.versions if version in [*spared, *newest]]
     for name in history.own_runs[:-KEPT_RUNS]:
         shutil.rmtree(folder / RUNS / name, ignore_errors=True)
     del history.own_runs[:-KEPT_RUNS]
+
+
+def _check_not_outdated(folder: Path, history: History) -> None:
+    """A crash leaves at most the next number. Any beyond it must not be deleted as leftovers."""
+    if later := sorted(p for p in _numbered(folder) if int(p.name) > history.last_number + 1):
+        raise FleetError(
+            f"{folder / HISTORY} is older than {later[0]}. Restore a newer one, or move the "
+            f"versions after {history.last_number} elsewhere."
+        )
 
 
 def _follow(folder: Path, history: History) -> None:

@@ -1,6 +1,7 @@
 """Rolling back, and forgetting a device."""
 
 import hashlib
+import shutil
 
 import pytest
 
@@ -28,6 +29,19 @@ def test_a_rollback_reaches_a_device_when_it_returns_and_holds(operated):
     assert operated.held() == [1, 1, 1] and operated.history.last_number == 2
     assert fedweave.load(operated.root / "c/model").personal
     assert operated.refresh().number == 3 and operated.held() == [3, 3, 3]
+
+
+def test_a_version_that_was_rolled_back_does_not_return_by_itself(operated):
+    operated.refresh()
+    operated.deploy("rollback")
+    operated.add("d")
+    operated.refresh()
+    assert "Version 1 is now" in operated.deploy("rollback")
+    operated.deploy("promote", 3)
+    operated.deploy("promote", 2)
+    assert "Version 3 is now" in operated.deploy("rollback")
+    operated.deploy("remove-node", "d", "--forget")
+    assert operated.history.current_number == 1
 
 
 def test_a_rollback_breaks_off_a_training_and_outlasts_it(operated):
@@ -81,12 +95,49 @@ def test_a_damaged_version_is_given_to_no_device(operated):
     assert operated.history.current_number == 2
 
 
+def test_a_current_version_that_has_changed_on_disk_goes_nowhere(operated):
+    operated.refresh()
+    (operated.folder / "versions/2/model.safetensors").write_bytes(operated.model(1))
+    with pytest.raises(FleetError, match="versions/2 is missing or has changed"):
+        operated.wait(hours=1)
+    shutil.rmtree(operated.folder / "versions/2")
+    assert operated.status["damaged"] == [2] and '"settings": null' in operated.deploy(
+        "models", "--json"
+    )
+
+    operated.deploy("promote", 1)  # and the fleet goes on learning without its newest version
+    append(operated.manifest("a"), recordings("more", 21))
+    assert operated.wait(days=2) == "Every device has the model."
+    assert operated.history.current.number == 3
+
+
+def test_damaged_records_of_a_run_stop_nothing(operated):
+    operated.deploy("refresh")
+    operated.step()
+    for name in ("versions/1/summary.json", "runs/current/comparison.json"):
+        (operated.folder / name).write_text("{")
+    for path in operated.folder.glob("runs/*/delivered.json"):
+        path.write_text("{")
+    assert operated.settle() == "Every device has the model." and operated.status["current"] == 2
+
+
 def test_a_lost_history_loses_no_version(operated):
     operated.refresh()
     (operated.folder / "versions/history.json").unlink()
     with pytest.raises(FleetError, match="Restore it"):
         operated.deploy("models")
     assert operated.model(1) and operated.model(2)
+
+
+def test_an_old_history_loses_no_version_and_revives_no_run(operated):
+    old = (path := operated.folder / "versions/history.json").read_bytes()
+    stale = {operated.refresh().run for _ in range(2)}
+    path.write_bytes(old)
+    with pytest.raises(FleetError, match="is older than"):
+        operated.deploy("models")
+    for number in (2, 3):
+        (operated.folder / f"versions/{number}").rename(operated.root / f"saved-{number}")
+    assert operated.refresh().run not in stale
 
 
 def hashes_under(*folders):
@@ -138,3 +189,11 @@ def test_the_supervisor_finishes_what_a_killed_command_began(operated):
     assert run.exists()
     operated.settle()
     assert not run.exists() and operated.history.current.contributors == ["a", "b"]
+
+
+def test_forgetting_spares_what_is_no_run(operated):
+    archive = operated.folder / "runs/archive"
+    copy = shutil.copytree(operated.folder / "runs/current", archive / "march")
+    (notes := archive / "notes.txt").write_text("the operator's")
+    operated.deploy("remove-node", "c", "--forget")
+    assert notes.exists() and not copy.exists()
