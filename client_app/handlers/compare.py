@@ -42,7 +42,7 @@ def compare(request: Compare, config: NodeConfig) -> Compared:
     except (FedweaveError, OSError) as error:
         log.warning("This device cannot compare the two models: %s", error)
         return Compared(name=config.node_name, problem=without_data(error)[:1000])
-    return Compared(name=config.node_name, current=current, candidate=candidate)
+    return Compared(name=config.node_name, current=current, candidate=candidate, rows=len(rows))
 
 
 def _read_test(settings: str, instruction: Instruction | None, config: NodeConfig) -> _Test:

@@ -26,6 +26,7 @@ def contest_of(comparison: Comparison, against: Version) -> Contest:
         against=against.number,
         current=comparison.pooled("current"),
         candidate=comparison.pooled("candidate"),
+        rows=sum(own.rows for own in scorers),
         devices=len(scorers),
         harmed=harmed,
     )
@@ -42,7 +43,7 @@ def objection(candidate: Version, current: Version, contest: Contest, members: S
     if absent and (lost := [name for name in had if name not in has]):
         return f"It was made without {named(absent)}, and lacks {named(lost)}."
 
-    error = math.sqrt(old.macro_f1 * (1 - old.macro_f1) / samples)
+    error = math.sqrt(old.macro_f1 * (1 - old.macro_f1) / max(contest.rows, 1))
     if old.macro_f1 - new.macro_f1 > min(max(error, LEAST_SLACK), MOST_SLACK):
         return (
             f"Its mean device F1 is {share(new.macro_f1)} where {other} has {share(old.macro_f1)}, "

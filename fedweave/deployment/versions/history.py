@@ -15,6 +15,7 @@ class Contest(BaseModel):
     against: int
     current: Result
     candidate: Result
+    rows: int  # of the manifests; a recording's windows go right or wrong together
     devices: int = 0  # that scored both
     harmed: list[str] = []  # those on which the candidate is far worse
 

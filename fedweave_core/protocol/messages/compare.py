@@ -37,6 +37,7 @@ class Compared(Record):
     name: str = Field(max_length=200)
     current: Result = Result()
     candidate: Result = Result()
+    rows: Count = 0  # of the manifest, that their samples are cut from
     problem: str = Field("", max_length=1000)  # why it has no results
 
 

@@ -28,9 +28,9 @@ def version(number, accuracy=0.9, classes=("run", "sit"), contributors="ab"):
     )
 
 
-def contest(old, new, samples):
+def contest(old, new, samples, rows=None):
     current, candidate = (Result(samples=samples, accuracy=s, macro_f1=s) for s in (old, new))
-    return Contest(against=1, current=current, candidate=candidate)
+    return Contest(against=1, current=current, candidate=candidate, rows=rows or samples)
 
 
 @pytest.mark.parametrize(
@@ -50,6 +50,11 @@ def contest(old, new, samples):
 def test_the_rule(old, new, samples, reason):
     found = objection(version(2), version(1), contest(old, new, samples), {"a", "b"})
     assert reason in found if reason else not found
+
+
+def test_the_windows_of_a_few_recordings_are_weak_evidence():
+    assert objection(version(2), version(1), contest(0.9, 0.875, 900), {"a", "b"})
+    assert not objection(version(2), version(1), contest(0.9, 0.875, 900, rows=14), {"a", "b"})
 
 
 def test_a_class_may_go_with_its_data_but_not_with_an_absent_device():
