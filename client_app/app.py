@@ -1,10 +1,14 @@
 """The ClientApp. A real node starts a process for each message, so this imports very little."""
 
+import time
+
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from client_app.hosting import node_hosting
 from fedweave_core.protocol.envelope import packet_bytes, packet_record
+
+TOGETHER_SECONDS = 5
 
 app = ClientApp()
 
@@ -22,5 +26,6 @@ def answer(message: Message, context: Context) -> Message:
 
 @app.query()
 def be_nudged(message: Message, context: Context) -> Message:
-    """`server_app.nodes.transport` says why."""
+    """`server_app.nodes.transport` says why. The node catches up if two replies come together."""
+    time.sleep(-time.time() % TOGETHER_SECONDS)
     return Message(RecordDict(), reply_to=message)

@@ -135,3 +135,6 @@ def test_a_fleet_keeps_learning(tmp_path):
             story.deploy("promote")
         story.wait_for(fifth, "abd")
         assert story.predicts("d", "walk")
+        # The node that began a reply behind has caught up, and needs no nudge for each message.
+        heard = story.services["c"].log.read_text()
+        assert 0 < 2 * heard.count("Receiving: query") < heard.count("Receiving: train")
