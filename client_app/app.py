@@ -27,5 +27,6 @@ def answer(message: Message, context: Context) -> Message:
 @app.query()
 def be_nudged(message: Message, context: Context) -> Message:
     """`server_app.nodes.transport` says why. The node catches up if two replies come together."""
-    time.sleep(-time.time() % TOGETHER_SECONDS)
+    if node_hosting(context.node_config).needs_worker:  # a simulation's actor must not be held up
+        time.sleep(-time.time() % TOGETHER_SECONDS)
     return Message(RecordDict(), reply_to=message)
