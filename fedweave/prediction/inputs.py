@@ -2,28 +2,28 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 from rapidfuzz.distance import OSA
 
+from fedweave.labelled import Source
 from fedweave.prediction.loose_files import is_manifest, rows_of_files
 from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
 from fedweave_core.readers import read_unlabelled
+from fedweave_core.readers.manifest.reader import _headings
 from fedweave_core.readers.spelling import heading_key
 from fedweave_core.samples import SampleTable
-
-Inputs: TypeAlias = Path | str | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 _OWN_HEADINGS = {"label", "split", "device", "group", "start", "end", "file", "prediction"}
 
 
 def read_inputs(
-    samples: Inputs, modalities: dict[str, Modality], sensor: str | None = None
+    samples: Source, modalities: dict[str, Modality], sensor: str | None = None
 ) -> tuple[SampleTable, pd.DataFrame]:
     """The samples, and the input's rows as text. `sensor` names the modality of loose files."""
-    headings = list(dict.fromkeys(m.column or name for name, m in modalities.items()))
+    headings = _headings(modalities)
     if isinstance(samples, str | Path):
         path = Path(samples).expanduser()
         if sensor or not is_manifest(path, modalities):

@@ -10,7 +10,8 @@ from scipy.special import softmax
 from client_app.data.arrays import rows_by_owner
 from client_app.data.extraction import extract_features
 from fedweave.evaluation import evaluate
-from fedweave.prediction.inputs import Inputs, read_inputs
+from fedweave.labelled import Source
+from fedweave.prediction.inputs import read_inputs
 from fedweave.prediction.timeline import Stretch, single_windows, stretches, with_windows
 from fedweave_core.errors import DataError
 from fedweave_core.features import Features
@@ -59,7 +60,7 @@ class Model:
         self._modalities = {name: own.modality for name, own in stored.spec.sensors.items()}
         self._classifier = Classifier(stored.spec, stored.start)
 
-    def predict(self, samples: Inputs, *, sensor: str | None = None) -> pd.DataFrame:
+    def predict(self, samples: Source, *, sensor: str | None = None) -> pd.DataFrame:
         """A row per input row or file: its columns, `prediction`, and `probability_<class>`.
 
         `samples` is a manifest, a file, a folder, a DataFrame, or dicts keyed by modality. The
@@ -83,7 +84,7 @@ class Model:
 
     def timeline(
         self,
-        samples: Inputs,
+        samples: Source,
         *,
         smooth: bool = True,
         window: int | str | None = None,
@@ -111,20 +112,20 @@ class Model:
         others = rows.drop(columns=result.columns, errors="ignore").iloc[origins]
         return pd.concat([result, others.reset_index(drop=True)], axis=1)
 
-    def features(self, samples: Inputs, *, sensor: str | None = None) -> dict[str, np.ndarray]:
+    def features(self, samples: Source, *, sensor: str | None = None) -> dict[str, np.ndarray]:
         """The inputs of the exported ONNX model, by name. Each window is a sample."""
         table = read_inputs(samples, self._modalities, sensor)[0]
         features = extract_features(table, models_dir=self.models_dir)
         return onnx_inputs(*side_by_side(features, self.stored.spec), self.stored.spec)
 
-    def adapt(self, samples: Inputs, out: Path | str | None = None) -> "Adaptation":
+    def adapt(self, samples: Source, out: Path | str | None = None) -> "Adaptation":
         """A personal model from labelled samples, as `fedweave.adapt` makes it. This one stays."""
         from fedweave.adaptation import adapt
 
         return adapt(self, samples, out)
 
     def evaluate(
-        self, samples: Inputs, *, by: str | None = None, split: str = "test"
+        self, samples: Source, *, by: str | None = None, split: str = "test"
     ) -> dict[str, Any]:
         """Scores on labelled samples, and for each value of the column `by`.
 

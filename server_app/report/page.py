@@ -62,6 +62,11 @@ svg { display: block; width: 100%; font-size: 11px; fill: #566173; }
 {% macro bar(value, text) -%}
 <td class="bar" style="--share:{{ (100 * (value or 0)) | round(1) }}%">{{ text }}</td>
 {%- endmacro %}
+{% macro words(text) -%}
+{% for part in text.split("`") %}
+{% if loop.index is even %}<code>{{ part }}</code>{% else %}{{ part }}{% endif %}
+{% endfor %}
+{%- endmacro %}
 <h1>{{ title }}</h1>
 """
 

@@ -22,9 +22,7 @@ _BODY = """
 {% for answer in answers %}
 <section><h2>{{ answer.question }}</h2>
 {% for paragraph in answer.paragraphs %}
-<p>{% for part in paragraph.split("`") %}
-{% if loop.index is even %}<code>{{ part }}</code>{% else %}{{ part }}{% endif %}
-{% endfor %}</p>
+<p>{{ words(paragraph) }}</p>
 {% endfor %}
 </section>
 {% endfor %}

@@ -81,7 +81,8 @@ def gather_status(folder: Path) -> Status:
     first = (run and not history.current and read_if_sound(run, FIRST_MODEL)) or {}
     reports |= {name: Report(sha256=first["sha256"]) for name in first.get("devices", [])}
     reports = {name: reports.get(name, Report()) for name in sorted(fleet.devices)}
-    scores = {version.number: _scores(folder, version) for version in history.versions}
+    held = {report.sha256 for report in reports.values()}
+    scores = {v.number: _scores(folder, v) for v in history.versions if v.sha256 in held}
     supervised = is_supervised(folder)
     return Status(
         time=datetime.now(UTC).replace(microsecond=0),

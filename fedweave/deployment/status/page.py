@@ -40,11 +40,6 @@ _BODY = """
     font-weight: 400; }
 }
 </style>
-{% macro words(text) -%}
-{% for part in text.split("`") %}
-{% if loop.index is even %}<code>{{ part }}</code>{% else %}{{ part }}{% endif %}
-{% endfor %}
-{%- endmacro %}
 {% macro table(rows) -%}
 <table class="stack">
 <tr>{% for heading in rows[0].cells %}<th>{{ heading }}</th>{% endfor %}</tr>

@@ -28,10 +28,9 @@ def runs_with(folder: Path, name: str) -> list[Path]:
 
 def is_known(folder: Path, name: str) -> bool:
     """Whether the server has anything of the device's, although it may be removed already."""
-    names = {other for version in read_history(folder).versions for other in version.contributors}
-    return name in names.union(
-        read_history(folder).forgetting, *map(contributors, runs_with(folder, name))
-    )
+    history = read_history(folder)
+    names = {other for version in history.versions for other in version.contributors}
+    return name in names.union(history.forgetting, *map(contributors, runs_with(folder, name)))
 
 
 def forget(folder: Path, name: str) -> None:

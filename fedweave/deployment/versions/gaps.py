@@ -25,13 +25,13 @@ def gaps_in(run: Path) -> Gaps:
         for device in read_summary(run)["devices"]
         if device["samples"] and statistics.modalities.intersection(device["modalities"])
     } - statistics.summed
-    spec, parts = statistics.spec, statistics.parts("train")
+    spec = statistics.spec
     # The classes of a sensor with one owner are in no total.
     if not devices or statistics.modalities != set(spec.modalities):
         return Gaps(devices, set())
     counted = {
         spec.classes[number]
-        for part, moments in parts
+        for part, moments in statistics.parts("train")
         for number, count in zip(part.classes, moments.counts, strict=False)
         if count > LEAST_COUNT
     }

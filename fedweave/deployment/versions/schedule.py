@@ -21,7 +21,7 @@ def refreshes_by_itself(history: History, settings: Settings) -> bool:
 def cause_to_refresh(
     history: History, reports: Mapping[str, Report], settings: Settings, now: datetime
 ) -> str:
-    """ "" unless a refresh is due. Changes count from the newest version, held back or not."""
+    """Empty unless one is due. Changes count from the newest version, held back or not."""
     if not (history.versions and history.refreshed and refreshes_by_itself(history, settings)):
         return ""
     newest = history.versions[-1]
