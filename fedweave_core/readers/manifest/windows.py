@@ -7,11 +7,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
-from fedweave_core.errors import DataError, SettingsError, needs_extra
+from fedweave_core.errors import DataError, SettingsError
+from fedweave_core.media.duration import media_duration
 from fedweave_core.modality import TIMED_KINDS, Modality
 from fedweave_core.readers.manifest.columns import Whole
 from fedweave_core.readers.signals.recording import Track
@@ -54,7 +54,7 @@ class Cutter:
     def __init__(self, modalities: dict[str, Modality]) -> None:
         self._timed = {name: m for name, m in modalities.items() if m.kind in TIMED_KINDS}
         self._scales = {n: m.rate if m.kind == "signal" else 1.0 for n, m in self._timed.items()}
-        self._duration = cache(_media_duration)
+        self._duration = cache(media_duration)
         self._samples = 0
         self._window: float | None = None
         self._stride = 0.0
@@ -224,24 +224,3 @@ def _recorded(steps: np.ndarray, source: str) -> Cell:
 
 def _source(whole: Track | MediaFile) -> str:
     return whole.source if isinstance(whole, Track) else str(whole)
-
-
-def _media_duration(path: Path) -> float | Unreadable:
-    with needs_extra("audio"):
-        import av
-
-    if not path.is_file():
-        return Unreadable(f"{path}: no such file")
-    try:
-        # An open file and no protocols, so that a playlist in disguise can fetch nothing.
-        with (
-            path.open("rb") as file,
-            av.open(file, "r", options={"protocol_whitelist": ""}) as media,
-        ):
-            if media.duration:
-                return media.duration / av.time_base
-            # Browsers record WebM without a duration.
-            ends = ((p.pts + (p.duration or 0)) * p.time_base for p in media.demux() if p.pts)
-            return float(max(ends))
-    except (OSError, ValueError, av.FFmpegError) as error:
-        return Unreadable(f"{path}: cannot tell its length ({error})")

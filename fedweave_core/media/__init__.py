@@ -1,0 +1,1 @@
+"""What readers and extractors both need to know of media files."""
