@@ -20,7 +20,7 @@ from fedweave_core.intervals import (
     macro_f1_interval,
     share_interval,
 )
-from fedweave_core.readers.spelling import unify
+from fedweave_core.readers.names import unify
 from fedweave_core.samples import Split
 from fedweave_core.score_text import counted, interval_note, named, share, share_within, text_table
 from fedweave_core.settings import Settings

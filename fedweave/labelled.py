@@ -17,7 +17,7 @@ from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.readers import read_samples, read_unlabelled
 from fedweave_core.readers.manifest.reader import _given_splits, _headings, _labels, _names
 from fedweave_core.readers.manifest.sheet import Sheet, read_sheet
-from fedweave_core.readers.spelling import unify
+from fedweave_core.readers.names import unify
 from fedweave_core.samples import SampleTable, Split
 from fedweave_core.settings import Settings
 

@@ -34,6 +34,7 @@ class Modality(Schema):
 
     kind: Kind
     column: str | None = None
+    columns: list[str] | None = Field(None, min_length=1)  # of a vector in a wide table
     extractor: str | None = None
     model: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
@@ -55,10 +56,17 @@ class Modality(Schema):
             return [str(name) for name in raw]
         return str(raw) if isinstance(raw, int) else raw
 
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _columns_are_a_list(cls, raw: Any) -> Any:
+        return raw if raw is None else [str(c) for c in (raw if isinstance(raw, list) else [raw])]
+
     @model_validator(mode="after")
     def _fields_fit_the_kind(self) -> Self:
         if self.window and self.kind not in TIMED_KINDS:
             raise ValueError(f"only a signal, audio or video has a `window`, not {self.kind}.")
+        if self.columns and (self.kind != "vector" or self.column):
+            raise ValueError("only a vector has `columns`, and then it has no `column`.")
         if self.stride and not self.window:
             raise ValueError("`stride` needs a `window`.")
         if self.kind != "signal" and (self.rate or self.channels):

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedweave_core.features import LabelledFeatures
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.readers.spelling import name_key
+from fedweave_core.readers.names import name_key
 from models.classifier import side_by_side
 
 ALMOST_ONE = 0.999  # a trust of exactly 1 marks a real modality

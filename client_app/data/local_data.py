@@ -19,7 +19,7 @@ from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.model_spec import MAX_CLASSES
 from fedweave_core.protocol.name_table import MAX_NAME_BYTES
 from fedweave_core.protocol.split_choice import Instruction
-from fedweave_core.readers.spelling import name_key
+from fedweave_core.readers.names import name_key
 from fedweave_core.samples import Split
 from fedweave_core.settings import Settings
 

@@ -11,7 +11,7 @@ from fedweave_core.errors import FedweaveError, without_data
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log
 from fedweave_core.protocol.messages.changes import Changes, CountChanges
-from fedweave_core.readers.spelling import name_key
+from fedweave_core.readers.names import name_key
 from fedweave_core.settings import Settings
 
 

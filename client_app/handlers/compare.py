@@ -16,7 +16,7 @@ from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log
 from fedweave_core.protocol.messages.compare import Compare, Compared, Entrant, Result
 from fedweave_core.protocol.split_choice import Instruction
-from fedweave_core.readers.spelling import name_key
+from fedweave_core.readers.names import name_key
 from fedweave_core.settings import Settings
 from models.classifier import Classifier, side_by_side
 

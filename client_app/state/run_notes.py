@@ -14,7 +14,7 @@ from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log
 from fedweave_core.protocol.packet import Packet
 from fedweave_core.protocol.record import NdArray, Record
-from fedweave_core.readers.spelling import name_key
+from fedweave_core.readers.names import name_key
 from fedweave_core.stored.model_file import DamagedFileError, encode_stored, read_stored
 
 

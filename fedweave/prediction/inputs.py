@@ -13,7 +13,7 @@ from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
 from fedweave_core.readers import read_unlabelled
 from fedweave_core.readers.manifest.reader import _headings
-from fedweave_core.readers.spelling import heading_key
+from fedweave_core.readers.names import heading_key
 from fedweave_core.samples import SampleTable
 
 _OWN_HEADINGS = {"label", "split", "device", "group", "start", "end", "file", "prediction"}

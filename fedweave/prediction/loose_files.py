@@ -7,9 +7,9 @@ from pathlib import Path
 from fedweave_core.errors import DataError, suggest
 from fedweave_core.modality import Modality
 from fedweave_core.readers.manifest.sheet import SEPARATORS, read_sheet
+from fedweave_core.readers.names import heading_key
 from fedweave_core.readers.signals.numbers import read_numbers
 from fedweave_core.readers.signals.recording import Recording
-from fedweave_core.readers.spelling import heading_key
 
 _SUFFIXES = {
     "image": "jpg jpeg png heic heif avif webp tif tiff gif bmp ppm pgm jp2",

@@ -9,7 +9,7 @@ from fedweave_core.metrics import tally_of
 from fedweave_core.modality import set_members, set_name
 from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.messages.score import COMMON, CONFUSION, EVERYTHING, Scored, ScoreModel
-from fedweave_core.readers.spelling import name_key
+from fedweave_core.readers.names import name_key
 from fedweave_core.score_text import named
 from fedweave_core.stored.model_file import StoredModel
 from server_app.nodes.fleet import Fleet

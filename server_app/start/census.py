@@ -16,7 +16,7 @@ from fedweave_core.protocol.moments import mean_and_scale
 from fedweave_core.protocol.name_table import read_table
 from fedweave_core.protocol.planning import completed, incomplete, joinable
 from fedweave_core.protocol.policy import MIN_CLASS_SAMPLES, MIN_SUMMED_SAMPLES, Policy
-from fedweave_core.readers.spelling import name_key
+from fedweave_core.readers.names import name_key
 from fedweave_core.settings import Settings
 from models.linear_start import Scaling
 from server_app.sums.coverage import SamplesBySet

@@ -17,13 +17,8 @@ from fedweave_core.readers.manifest.contents import Contents
 from fedweave_core.readers.manifest.sheet import Sheet, read_sheet
 from fedweave_core.readers.manifest.splitting import Splitter
 from fedweave_core.readers.manifest.windows import UNCUT, Cutter, Span
-from fedweave_core.readers.spelling import (
-    epoch_unit,
-    heading_key,
-    parse_number,
-    parse_time,
-    unify,
-)
+from fedweave_core.readers.names import heading_key, unify
+from fedweave_core.readers.spelling import epoch_unit, parse_number, parse_time
 from fedweave_core.readers.splits.folds import with_owners
 from fedweave_core.readers.splits.outcome import what_is_held_out
 from fedweave_core.samples import Cell, SampleTable, Split

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedweave_core.errors import DataError, suggest
-from fedweave_core.readers.spelling import heading_key
+from fedweave_core.readers.names import heading_key
 
 MAX_ROWS = 2_000_000
 MAX_BYTES = 2**30

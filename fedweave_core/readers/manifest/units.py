@@ -20,7 +20,8 @@ from fedweave_core.readers.manifest.contents import (
 )
 from fedweave_core.readers.manifest.locate import Locator
 from fedweave_core.readers.manifest.sheet import Sheet
-from fedweave_core.readers.spelling import BLANKS, heading_key, name_key
+from fedweave_core.readers.names import heading_key, name_key
+from fedweave_core.readers.spelling import BLANKS
 from fedweave_core.readers.splits.facts import connect, places_by
 
 _BOOKKEEPING = {"label", "device", "split", "group", "start", "end"}

@@ -10,8 +10,9 @@ import numpy as np
 
 from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
+from fedweave_core.readers.names import heading_key
 from fedweave_core.readers.signals.numbers import LARGEST, MAX_STEPS, Numbers
-from fedweave_core.readers.spelling import epoch_unit, heading_key
+from fedweave_core.readers.spelling import epoch_unit
 
 MAX_CHANNELS = 512
 MAX_GAP_SECONDS = 1.0  # a longer gap is not filled in

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedweave_core.readers.manifest.columns import Whole
 from fedweave_core.readers.manifest.contents import Contents
-from fedweave_core.readers.spelling import name_key
+from fedweave_core.readers.names import name_key
 from fedweave_core.readers.splits.by_hash import SHARES, carve
 from fedweave_core.readers.splits.ends import hold_out_ends
 from fedweave_core.readers.splits.facts import Facts, connect
