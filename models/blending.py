@@ -7,7 +7,7 @@ import numpy as np
 
 from fedweave_core.protocol.start import Blend
 from fedweave_core.stored.model_file import StoredModel
-from models.network import initial_network
+from models.fusion import last_layer
 
 NEWEST_SHARE = 0.15
 # From mostly the start to mostly the network. Label smoothing keeps the network's logits small.
@@ -39,8 +39,7 @@ def blended(model: StoredModel, blend: Blend) -> StoredModel:
     start = model.start.model_copy(
         update={name: getattr(model.start, name) * of_start for name in linear}
     )
-    last_layer = initial_network(model.spec, 0, residual=False).fusion.output
-    first = -sum(parameter.numel() for parameter in last_layer.parameters())
+    first = last_layer(model.spec).start
     models = {
         name: np.concatenate([flat[:first], flat[first:] * of_network])
         for name, flat in model.models.items()

@@ -1,28 +1,26 @@
-"""The whole model, from extracted features to logits."""
+"""The whole model, from extracted features to logits. It needs no torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.func import functional_call
 
 from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.modality_sets import nearest_model
 from fedweave_core.protocol.model_spec import ModelSpec, Sensor
 from fedweave_core.protocol.start import Start
+from models.fusion import numpy_logits
+from models.heads.ops import Array
 from models.linear_start import LinearStart
-from models.network import compute_device, initial_network, unflatten
 
 
 @dataclass(frozen=True)
 class Encoded:
     """Samples after the start, which is all that stays the same from round to round."""
 
-    features: Tensor
+    features: Array
     opinions: np.ndarray
     present: np.ndarray
 
@@ -62,14 +60,11 @@ class Classifier:
     """The start plus the network. Validation, testing and prediction all go through here."""
 
     def __init__(self, spec: ModelSpec, start: Start) -> None:
-        self.spec = spec
-        self.device = compute_device()
-        self.start = LinearStart(spec, start)
-        self.network = initial_network(spec, 0, residual=False).to(self.device).eval()
+        self.spec, self.start = spec, LinearStart(spec, start)
 
-    def tensor(self, array: np.ndarray) -> Tensor:
-        # Arrays from the wire are read-only, which torch cannot express.
-        return torch.from_numpy(array if array.flags.writeable else array.copy()).to(self.device)
+    def tensor(self, array: np.ndarray) -> Array:
+        """`array` as the network takes it."""
+        return array
 
     def encode(self, raw: np.ndarray, present: np.ndarray) -> Encoded:
         features = self.tensor(self.start.scale(raw, present))
@@ -85,24 +80,21 @@ class Classifier:
     def start_logits(self, samples: Encoded) -> np.ndarray:
         return self.start.logits(samples.opinions, samples.present)
 
-    @torch.no_grad()
     def network_logits(self, models: Mapping[str, np.ndarray], samples: Encoded) -> np.ndarray:
         """Score each sample with the model nearest to its modalities."""
-        present, features = samples.present, samples.features
-        mask, logits = (
-            self.tensor(present),
-            features.new_zeros(len(present), len(self.spec.classes)),
-        )
-        for name, rows in self._route(list(models), present).items():
-            weights = unflatten(self.network, self.tensor(models[name]))
-            logits[rows] = functional_call(self.network, weights, (features[rows], mask[rows]))[0]
-        return logits.cpu().numpy()
+        logits = np.zeros((len(samples.present), len(self.spec.classes)), np.float32)
+        for name, rows in self._route(list(models), samples.present).items():
+            logits[rows] = self._run(models[name], samples.features[rows], samples.present[rows])
+        return logits
 
-    def _route(self, models: list[str], present: np.ndarray) -> Mapping[str, slice | Tensor]:
+    def _run(self, weights: np.ndarray, features: Array, present: np.ndarray) -> np.ndarray:
+        return numpy_logits(self.spec, weights, features, present)
+
+    def _route(self, models: list[str], present: np.ndarray) -> Mapping[str, slice | np.ndarray]:
         if len(models) == 1:
             return {models[0]: slice(None)}
         codes = present @ (1 << np.arange(present.shape[1]))
         _, examples, inverse = np.unique(codes, return_index=True, return_inverse=True)
         sets = [set(compress(self.spec.modalities, present[row])) for row in examples]
         nearest = np.array([models.index(nearest_model(s, models)) for s in sets], int)[inverse]
-        return {models[i]: self.tensor(np.flatnonzero(nearest == i)) for i in np.unique(nearest)}
+        return {models[i]: np.flatnonzero(nearest == i) for i in np.unique(nearest)}

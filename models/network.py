@@ -1,4 +1,4 @@
-"""The trained network, and its weights as one flat array."""
+"""The network in torch, and its weights as one flat array."""
 
 from functools import cached_property
 
@@ -8,35 +8,27 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from fedweave_core.protocol.model_spec import ModelSpec
-from models.heads import TokenShape, make_head
-from models.heads.layers import StackedLinear
+from fedweave_core.protocol.start import Start
+from models.classifier import Classifier
+from models.fusion import Fusion
+from models.heads import PortableHead
+from models.heads.torch_ops import TorchOps
 
-MIN_HIDDEN = 64
 PROJECTION_SCALE = 0.3  # training removes little of what the random start adds, so add little
 
 
-class Fusion(nn.Module):
-    """Everything after the projections: tokens, the head, and the MLP that classifies."""
+class TrainedFusion(nn.Module):
+    """`Fusion` with weights that learn."""
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.shape = TokenShape(len(spec.sensors), spec.tokens, spec.width)
-        self.masking = spec.masking
-        self.head = make_head(spec.head, self.shape)
-        hidden = max(MIN_HIDDEN, min(2 * len(spec.classes), 512))
-        self.hidden = StackedLinear(self.head.fused_width, hidden)
-        self.output = StackedLinear(hidden, len(spec.classes))
+        ops = TorchOps()
+        self.formula, self.layers = Fusion(spec, ops), ops.layers
+        # The layers of `ops` take stacks, so the devices' batches are joined without vmap.
+        self.stacks_itself = isinstance(self.formula.head, PortableHead)
 
     def forward(self, projected: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits and the head's own loss, from samples by modalities by projected features."""
-        tokens = projected.unflatten(-1, (self.shape.tokens, self.shape.width))
-        tokens = nn.functional.layer_norm(tokens, tokens.shape[-1:])
-        if self.masking:
-            tokens = tokens * present[:, :, None, None].to(tokens.dtype)
-        else:
-            present = torch.ones_like(present)
-        fused, loss = self.head(tokens, present)
-        logits = self.output(self.hidden(fused).relu())
+        logits, loss = self.formula(projected, present)
         return logits, logits.new_zeros(logits.shape[:1]) if loss is None else loss
 
     def stacked(self, weights: Tensor, projected: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,7 +37,7 @@ class Fusion(nn.Module):
         def call(parameters: dict[str, Tensor], *inputs: Tensor) -> tuple[Tensor, Tensor]:
             return functional_call(self, parameters, inputs, tie_weights=False)
 
-        if not self.head.stacks_itself:
+        if not self.stacks_itself:
             return vmap(call)(unflatten(self, weights), projected, present)
         logits, loss = call(
             unflatten(self, weights), projected.flatten(0, 1), present.flatten(0, 1)
@@ -62,21 +54,12 @@ class Network(nn.Module):
         self.projections = nn.ModuleList(
             nn.Linear(sensor.features, spec.tokens * spec.width) for sensor in spec.sensors.values()
         )
-        self.fusion = Fusion(spec)
+        self.fusion = TrainedFusion(spec)
 
     def forward(self, features: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """`features` are scaled and side by side."""
-        features = self.hide_absent(features, present)
-        parts = zip(self.projections, self.columns.values(), strict=True)
-        projected = [projection(features[:, columns]) for projection, columns in parts]
-        return self.fusion(torch.stack(projected, 1), present)
-
-    def hide_absent(self, features: Tensor, present: Tensor) -> Tensor:
-        """Zero the absent modalities for a head that does not mask them."""
-        if self.fusion.masking:
-            return features
-        parts = zip(self.columns.values(), present.split(1, dim=1), strict=True)
-        return torch.cat([features[:, columns] * own for columns, own in parts], 1)
+        projected = self.fusion.formula.project(list(self.projections), features, present)
+        return self.fusion(projected, present)
 
     @cached_property
     def layout(self) -> dict[str, slice]:
@@ -110,9 +93,28 @@ def initial_network(spec: ModelSpec, seed: int, *, residual: bool) -> Network:
     for parameter in network.projections.parameters():
         parameter.data *= PROJECTION_SCALE
     if residual:
-        for parameter in network.fusion.output.parameters():
+        for parameter in network.fusion.layers[-1].parameters():
             nn.init.zeros_(parameter)
     return network
+
+
+class TorchClassifier(Classifier):
+    """For a node that trains: its samples stay on the compute device from round to round."""
+
+    def __init__(self, spec: ModelSpec, start: Start) -> None:
+        super().__init__(spec, start)
+        self.device = compute_device()
+        self.network = initial_network(spec, 0, residual=False).to(self.device).eval()
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        # Arrays from the wire are read-only, which torch cannot express.
+        return torch.from_numpy(array if array.flags.writeable else array.copy()).to(self.device)
+
+    @torch.no_grad()
+    def _run(self, weights: np.ndarray, features: Tensor, present: np.ndarray) -> np.ndarray:
+        parameters = unflatten(self.network, self.tensor(weights))
+        logits, _ = functional_call(self.network, parameters, (features, self.tensor(present)))
+        return logits.cpu().numpy()
 
 
 def compute_device() -> torch.device:

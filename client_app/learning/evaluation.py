@@ -11,14 +11,15 @@ from fedweave_core.metrics import score, tally
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.start import Blend, Start
 from fedweave_core.samples import Split
-from models.classifier import Classifier, Encoded
+from models.classifier import Encoded
+from models.network import TorchClassifier
 
 
 class Evaluator:
     """Puts each split through the start once, since only the network changes between rounds."""
 
     def __init__(self, spec: ModelSpec, start: Start, splits: Mapping[Split, SampleArrays]) -> None:
-        self.classifier, self.start, self.splits = Classifier(spec, start), start, splits
+        self.classifier, self.start, self.splits = TorchClassifier(spec, start), start, splits
         self._encoded: dict[Split, Encoded] = {}
         self._validated: list[tuple[Mapping[str, np.ndarray], list[np.ndarray]]] = []
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from client_app.learning.batches import HIDDEN_ONE_IN, Batches, line_up
 from client_app.learning.losses import cross_entropy, restriction, skew_offsets
 from fedweave_core.settings import Settings
-from models.classifier import Classifier, Encoded
-from models.network import unflatten
+from models.classifier import Encoded
+from models.network import TorchClassifier, unflatten
 
 MAX_GRADIENT_NORM = 1.0
 LABEL_SMOOTHING = 0.1  # for a network on its own, whose confidence then suits a blend
@@ -32,7 +32,7 @@ class Job:
 class Trainer:
     """Runs SGD on a node's training samples."""
 
-    classifier: Classifier
+    classifier: TorchClassifier
     samples: Encoded
     labels: np.ndarray
     trust: np.ndarray
@@ -87,7 +87,8 @@ class Trainer:
         ):
             active = len(rows)
             features = self.samples.features.index_select(0, rows.flatten())
-            features = network.hide_absent(features, present.flatten(0, 1)).unflatten(0, rows.shape)
+            features = network.fusion.formula.hide_absent(features, present.flatten(0, 1))
+            features = features.unflatten(0, rows.shape)
             if self.alone:
                 features *= (shown / (1 - 1 / HIDDEN_ONE_IN)).where(redundant, 1)[:, None]
             projected = torch.stack(

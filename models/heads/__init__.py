@@ -1,10 +1,16 @@
 """Heads fuse the tokens of whichever modalities are present into one vector."""
 
+import pkgutil
 from dataclasses import dataclass
-
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Any
 
 from fedweave_core.plugins import load_plugin
+from models.heads.ops import Array, Ops
+
+if TYPE_CHECKING:
+    from models.heads.torch_ops import Head
+
+__all__ = ["HEADS", "Head", "PortableHead", "TokenShape", "make_head"]
 
 HEADS = {
     "fsm": "models.heads.fsm:FSM",
@@ -25,22 +31,16 @@ class TokenShape:
     width: int
 
 
-class Head(nn.Module):
-    """The base of every head.
+class PortableHead:
+    """A head that trains with torch and predicts with numpy, from the same code.
 
-    Devices train as one stack under `torch.func.vmap`, so a head uses masks instead of
-    branching on data, draws no random numbers and updates no buffers.
+    Its weights are stored in the order in which it asks `ops` for them.
     """
 
-    # True if all weights are used through `layers.StackedLinear` or `layers.per_sample`. The
-    # devices' batches are then joined into one, which saves vmap's overhead.
-    stacks_itself = False
+    def __init__(self, shape: TokenShape, ops: Ops) -> None:
+        self.ops, self.fused_width = ops, shape.tokens * shape.width
 
-    def __init__(self, shape: TokenShape) -> None:
-        super().__init__()
-        self.fused_width = shape.tokens * shape.width
-
-    def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor | None]:
+    def __call__(self, tokens: Array, present: Array) -> tuple[Array, Array | None]:
         """Return the fused vectors and, if the head has one, its own loss per sample.
 
         `tokens` is samples by modalities by tokens by width, and zero where absent.
@@ -49,6 +49,14 @@ class Head(nn.Module):
         raise NotImplementedError
 
 
-def make_head(name: str, shape: TokenShape) -> Head:
+def make_head(name: str, shape: TokenShape, ops: Ops) -> Any:
     """A built-in head or a plug-in."""
-    return load_plugin("head", name, HEADS)(shape)
+    kind = load_plugin("head", name, HEADS)
+    is_portable = isinstance(kind, type) and issubclass(kind, PortableHead)
+    return kind(shape, ops) if is_portable else ops.adopt(kind(shape))
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Head":
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return pkgutil.resolve_name(f"{__name__}.torch_ops:Head")  # only this one needs torch

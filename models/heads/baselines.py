@@ -1,81 +1,62 @@
 """The heads that the two papers compare with."""
 
-import torch
-from torch import Tensor, nn
-
-from models.heads import Head, TokenShape
-from models.heads.layers import (
-    StackedLinear,
-    masked_softmax,
-    mean_over_modalities,
-    per_sample,
-    shares,
-)
+from models.heads import PortableHead, TokenShape
+from models.heads.masking import mean_over_modalities, merged, shares
+from models.heads.ops import Array, Ops
 
 
-class Concat(Head):
+class Concat(PortableHead):
     """All tokens side by side."""
 
-    stacks_itself = True
-
-    def __init__(self, shape: TokenShape) -> None:
-        super().__init__(shape)
+    def __init__(self, shape: TokenShape, ops: Ops) -> None:
+        super().__init__(shape, ops)
         self.fused_width *= shape.modalities
 
-    def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, None]:
-        return tokens.flatten(1), None
+    def __call__(self, tokens: Array, present: Array) -> tuple[Array, None]:
+        return merged(tokens, 1, 3), None
 
 
-class AttentionPooling(Head):
+class AttentionPooling(PortableHead):
     """A learned weighted mean of the present modalities."""
 
-    stacks_itself = True
+    def __init__(self, shape: TokenShape, ops: Ops) -> None:
+        super().__init__(shape, ops)
+        self.hidden = ops.linear(shape.width, shape.width)
+        self.scores = ops.linear(shape.width, 1, bias=False)
 
-    def __init__(self, shape: TokenShape) -> None:
-        super().__init__(shape)
-        self.scores = nn.Sequential(
-            StackedLinear(shape.width, shape.width),
-            nn.Tanh(),
-            StackedLinear(shape.width, 1, bias=False),
-        )
-
-    def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, None]:
-        weights = masked_softmax(self.scores(tokens), present[:, :, None, None], 1)
-        return (tokens * weights).sum(1).flatten(1), None
+    def __call__(self, tokens: Array, present: Array) -> tuple[Array, None]:
+        scores = self.scores(self.ops.xp.tanh(self.hidden(tokens)))
+        weights = self.ops.masked_softmax(scores, present[:, :, None, None], 1)
+        return merged((tokens * weights).sum(1), 1), None
 
 
-class Gated(Head):
+class Gated(PortableHead):
     """An adaptation of FedInMM: learned gates rescale the present modalities."""
 
-    stacks_itself = True
+    def __init__(self, shape: TokenShape, ops: Ops) -> None:
+        super().__init__(shape, ops)
+        self.gates = ops.linear(shape.modalities * self.fused_width, shape.modalities)
 
-    def __init__(self, shape: TokenShape) -> None:
-        super().__init__(shape)
-        self.gates = StackedLinear(shape.modalities * self.fused_width, shape.modalities)
-
-    def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, None]:
-        gates = 2 * self.gates(tokens.flatten(1)).sigmoid()
-        return mean_over_modalities(tokens * gates[:, :, None, None], present), None
+    def __call__(self, tokens: Array, present: Array) -> tuple[Array, None]:
+        gates = 2 * self.ops.sigmoid(self.gates(merged(tokens, 1, 3)))
+        return mean_over_modalities(self.ops, tokens * gates[:, :, None, None], present), None
 
 
-class AutoencoderFill(Head):
+class AutoencoderFill(PortableHead):
     """An adaptation of AutoFed: an autoencoder fills absent modalities in from the others."""
 
-    stacks_itself = True
-
-    def __init__(self, shape: TokenShape) -> None:
-        super().__init__(shape)
-        self.encoder = StackedLinear(self.fused_width, shape.width)
-        self.targets = nn.Parameter(torch.zeros(shape.modalities, shape.width))
-        self.decoder = StackedLinear(shape.width, self.fused_width)
+    def __init__(self, shape: TokenShape, ops: Ops) -> None:
+        super().__init__(shape, ops)
+        self.targets = ops.matrix(shape.modalities, shape.width, 0)
+        self.encoder = ops.linear(self.fused_width, shape.width)
+        self.decoder = ops.linear(shape.width, self.fused_width)
         self.fused_width *= shape.modalities
 
-    def forward(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        real = tokens.flatten(2)
-        itself = torch.eye(real.shape[1], device=real.device) > 0
-        others = present.unsqueeze(1) & ~itself
-        codes = shares(others, real.dtype) @ self.encoder(real)
-        guesses = self.decoder((codes + per_sample(self.targets, real.shape[0])).tanh())
-        errors = (guesses - real.detach()).square().mean(-1)
-        loss = (errors * shares(present & others.any(-1), real.dtype)).sum(-1)
-        return torch.where(present.unsqueeze(-1), real, guesses).flatten(1), loss
+    def __call__(self, tokens: Array, present: Array) -> tuple[Array, Array]:
+        ops, real = self.ops, merged(tokens, 2)
+        others = present[:, None] & (ops.eye(real.shape[1], real) == 0)
+        codes = shares(ops, others, real) @ self.encoder(real)
+        guesses = self.decoder(ops.xp.tanh(codes + self.targets(real)))
+        errors = ((guesses - ops.constant(real)) ** 2).mean(-1)
+        loss = (errors * shares(ops, present & others.any(-1), real)).sum(-1)
+        return merged(ops.xp.where(present[..., None], real, guesses), 1), loss

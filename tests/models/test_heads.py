@@ -9,18 +9,29 @@ from client_app.learning.losses import restriction, skew_offsets
 from client_app.learning.training import MAX_GRADIENT_NORM, Job, Trainer
 from fedweave_core.settings import Settings
 from models.classifier import Classifier
-from models.heads import HEADS
+from models.heads import HEADS, Head
 from models.heads.hypergraph import reconstruction_loss
-from models.heads.layers import attend
+from models.heads.masking import attend
+from models.heads.ops import Ops
+from models.heads.torch_ops import TorchOps
 from models.linear_start import Scaling, assemble_start
-from models.network import initial_network
+from models.network import TorchClassifier, initial_network
 from tests.toy import WIDTHS, spec
 
 COLUMNS = list(WIDTHS.values())
 
 
+class InTorch(Head):
+    def __init__(self, shape):
+        super().__init__(shape)
+        self.mix = torch.nn.Linear(self.fused_width, self.fused_width)
+
+    def forward(self, tokens, present):
+        return self.mix(tokens.sum(1).flatten(1)), None
+
+
 def classifier(plan):
-    return Classifier(plan, assemble_start(plan, Scaling.without_data(plan)))
+    return TorchClassifier(plan, assemble_start(plan, Scaling.without_data(plan)))
 
 
 def samples(count=30, seed=0):
@@ -61,8 +72,21 @@ def test_a_stack_equals_vmap_and_each_device_alone(head):
     expected = tuple(torch.stack(part) for part in zip(*alone, strict=True))
     fusion = networks[0].fusion
     torch.testing.assert_close(fusion.stacked(flat, projected, present), expected)
-    fusion.head.stacks_itself = False
+    fusion.stacks_itself = False
     torch.testing.assert_close(fusion.stacked(flat, projected, present), expected)
+
+
+@pytest.mark.parametrize("masking", [True, False])
+@pytest.mark.parametrize("head", [*HEADS, "tests.models.test_heads:InTorch"])
+def test_numpy_predicts_what_torch_does(head, masking):
+    plan, (raw, present) = spec(head).model_copy(update={"masking": masking}), samples()
+    trained = classifier(plan)
+    light, flat = Classifier(plan, trained.start.start), trained.network.flatten()
+    noise = np.random.default_rng(0).normal(0, 0.3, (2, len(flat))).astype(np.float32)
+    models = dict(zip(plan.modalities, flat + noise, strict=False))
+    expected, found = (c.logits(models, c.encode(raw, present)) for c in (trained, light))
+    assert expected.std() > 1
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 
 def test_attention_equals_torchs():
@@ -71,27 +95,28 @@ def test_attention_equals_torchs():
     by_head = [part.view(5, 6, 4, 2).transpose(1, 2) for part in (queries, keys, values)]
     expected = torch.nn.functional.scaled_dot_product_attention(*by_head, allowed[:, None])
     torch.testing.assert_close(
-        attend(queries, keys, values, allowed), expected.transpose(1, 2).flatten(2)
+        attend(TorchOps(), queries, keys, values, allowed), expected.transpose(1, 2).flatten(2)
     )
 
 
 def test_reconstruction_loss_by_hand():
-    nodes = torch.tensor([[[1.0, 0.0], [0.6, 0.8], [0.0, 0.0]]])
-    coefficients = torch.tensor([[[0, 0.5, 0], [-1.0, 0, 0], [0, 0, 0]]])
+    nodes = np.array([[[1.0, 0.0], [0.6, 0.8], [0.0, 0.0]]])
+    coefficients = np.array([[[0, 0.5, 0], [-1.0, 0, 0], [0, 0, 0]]])
     first = 0.7**2 + 0.4**2 + 0.3 * 0.5 + 0.5 * 0.25
     second = 1.6**2 + 0.8**2 + 0.3 * 1 + 0.5 * 1
-    loss = reconstruction_loss(nodes, coefficients, torch.tensor([[True, True, False]]))
+    loss = reconstruction_loss(Ops(None), nodes, coefficients, np.array([[True, True, False]]))
     assert loss.item() == pytest.approx((first + second) / 2)
 
 
 def test_a_node_with_a_negative_coefficient_stays_out_of_the_hyperedge():
-    head = initial_network(spec("hypergraph", {"a": 2, "b": 2}), 0, residual=False).fusion.head
+    network = initial_network(spec("hypergraph", {"a": 2, "b": 2}), 0, residual=False)
+    head = network.fusion.formula.head
     tokens, both = torch.randn(1, 2, 2, 8), torch.tensor([[True, True]])
     alone = [
         head(tokens * keep[:, :, None, None], keep)[0] for keep in torch.eye(2).bool().split(1)
     ]
     assert not torch.allclose(head(tokens, both)[0], sum(alone) / 2, atol=1e-3)
-    head.coefficients.data[:2, 2:] = head.coefficients.data[2:, :2] = -0.5
+    head.coefficients.matrix.data[:2, 2:] = head.coefficients.matrix.data[2:, :2] = -0.5
     torch.testing.assert_close(head(tokens, both)[0], sum(alone) / 2)
 
 
