@@ -1,10 +1,22 @@
 """When unreadable cells stop a job, and how they are reported."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from fedweave_core.errors import DataError
+from fedweave_core.samples import Unreadable
+
+Parsed = TypeVar("Parsed")
 
 _REASONS_SHOWN = 5
+
+
+def attempt(parse: Callable[..., Parsed], *arguments: Any) -> Parsed | Unreadable:
+    """The result of `parse`, with a bad cell as a value instead of an error."""
+    try:
+        return parse(*arguments)
+    except DataError as error:
+        return Unreadable(str(error))
 
 
 def require_mostly_readable(name: str, cells: Sequence[object], reasons: Sequence[str]) -> None:

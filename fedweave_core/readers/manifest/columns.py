@@ -4,8 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from functools import cache
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
@@ -13,19 +12,18 @@ import numpy as np
 
 from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
-from fedweave_core.progress import progress
 from fedweave_core.readers.manifest.locate import Locator
 from fedweave_core.readers.manifest.sheet import Sheet
 from fedweave_core.readers.signals.numbers import LARGEST, as_numbers, read_numbers
-from fedweave_core.readers.signals.recording import Recording, Track, resolve
+from fedweave_core.readers.signals.reader import SignalReader
+from fedweave_core.readers.signals.recording import Track
 from fedweave_core.readers.spelling import BLANKS, parse_number
 from fedweave_core.samples import Cell, MediaFile, Unreadable
+from fedweave_core.unreadable import attempt
 
 # A cell before it is cut into windows.
 Whole = Cell | Track
 Parsed = TypeVar("Parsed")
-
-_FILES_WORTH_A_BAR = 2000
 
 
 class ColumnReader:
@@ -34,7 +32,7 @@ class ColumnReader:
     def __init__(self, sheet: Sheet) -> None:
         self._sheet = sheet
         self._find = Locator(sheet.folder).find
-        self._recording = cache(lambda path: _attempt(lambda: Recording(read_numbers(path))))
+        self._signals = SignalReader(self._find, sheet.where)
 
     def read(
         self, modality: Modality, values: list[Any], *, learn: bool
@@ -44,14 +42,16 @@ class ColumnReader:
             return modality, [None if v is None else _text(v) for v in values]
         values = [None if isinstance(v, str) and v.lower() in BLANKS else v for v in values]
         if modality.kind == "signal":
-            return self._signals(modality, values, learn)
+            labels = self._sheet.column("label") if learn else None
+            modality, tracks = self._signals.read(modality, values, learn=learn, labels=labels)
+            return modality, list(tracks)
         if modality.kind == "vector":
             return modality, _of_usual_length(self._each(self._vector, values), self._sheet)
         return modality, self._each(self._media, values)
 
     def _each(self, parse: Callable[[int, Any], Parsed], values: list[Any]) -> list[Any]:
         return [
-            None if value is None else _attempt(parse, row, value)
+            None if value is None else attempt(parse, row, value)
             for row, value in enumerate(values)
         ]
 
@@ -66,25 +66,6 @@ class ColumnReader:
                 f"{self._sheet.where(row)}: expected a path, not {type(value).__name__}"
             )
         return MediaFile(self._path(value))
-
-    def _signals(
-        self, modality: Modality, values: list[Any], learn: bool
-    ) -> tuple[Modality, list[Whole]]:
-        def load(row: int, value: Any) -> Recording | Unreadable:
-            advance(1)
-            if isinstance(value, str | PurePath):
-                return self._recording(self._path(value))
-            return Recording(as_numbers(self._sheet.where(row), value))
-
-        count = sum(value is not None for value in values)
-        bar = progress("Reading signals", count)
-        with bar if count > _FILES_WORTH_A_BAR else nullcontext(lambda _: None) as advance:
-            loaded = self._each(load, values)
-        recordings = list(dict.fromkeys(r for r in loaded if isinstance(r, Recording)))
-        if learn:
-            modality = resolve(modality, recordings)
-        tracks = {recording: _attempt(recording.track, modality) for recording in recordings}
-        return modality, [tracks.get(recording, recording) for recording in loaded]
 
     def _vector(self, row: int, value: Any) -> np.ndarray:
         source = self._sheet.where(row)
@@ -103,13 +84,6 @@ class ColumnReader:
 
 def _text(value: Any) -> str | None:
     return unicodedata.normalize("NFC", str(value)).strip() or None
-
-
-def _attempt(parse: Callable[..., Parsed], *arguments: Any) -> Parsed | Unreadable:
-    try:
-        return parse(*arguments)
-    except DataError as error:
-        return Unreadable(str(error))
 
 
 def _numbers_in(text: str, separator: str, source: str) -> list[float]:
