@@ -1,5 +1,6 @@
 """The sample table that every reader returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -30,6 +31,23 @@ class MediaFile:
         return f"{self.path}/{self.member}" if self.member else str(self.path)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Waveform:
+    """Sound that arrived live."""
+
+    samples: np.ndarray  # mono, in -1..1
+    rate: int  # samples a second
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Clip:
+    """Video that arrived live."""
+
+    frames: Sequence[np.ndarray]  # as the video extractor's `shrink` gives them
+    times: Sequence[float]  # when each comes on show, in seconds from the clip's start; rising
+    seconds: float
+
+
 @dataclass(frozen=True, slots=True)
 class Unreadable:
     """A cell that the reader could not load. It counts as a missing modality."""
@@ -38,7 +56,7 @@ class Unreadable:
 
 
 # Text is a str, a signal an array of steps by channels, a vector a 1-d array. None is missing.
-Cell = str | np.ndarray | MediaFile | Unreadable | None
+Cell = str | np.ndarray | MediaFile | Waveform | Clip | Unreadable | None
 
 
 @dataclass(frozen=True)

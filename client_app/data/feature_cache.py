@@ -14,7 +14,7 @@ from filelock import FileLock
 from fedweave_core.errors import DataError, RunError
 from fedweave_core.paths import cache_dir
 from fedweave_core.progress import progress
-from fedweave_core.samples import Cell, MediaFile, Unreadable
+from fedweave_core.samples import Cell, Clip, MediaFile, Unreadable, Waveform
 from models.extractors.media import file_stamp, open_media
 
 SPARE_ENTRIES = 10_000
@@ -87,6 +87,15 @@ def content_keys(cells: Sequence[Cell]) -> list[bytes | Unreadable | None]:
     for cell in cells:
         if isinstance(cell, np.ndarray):
             keys.append(_digest(f"{cell.dtype.str}{cell.shape}".encode() + cell.tobytes()))
+        elif isinstance(cell, Waveform):
+            keys.append(
+                _digest(
+                    f"{cell.rate} Hz {cell.samples.dtype.str}".encode() + cell.samples.tobytes()
+                )
+            )
+        elif isinstance(cell, Clip):
+            timing = f"{list(cell.times)} {cell.seconds}".encode()
+            keys.append(_digest(timing + b"".join(frame.tobytes() for frame in cell.frames)))
         elif isinstance(cell, str):
             keys.append(_digest(b"text " + _encoded(cell)) if cell.strip() else None)
         elif isinstance(cell, MediaFile):

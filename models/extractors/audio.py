@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from fedweave_core.errors import SettingsError, needs_extra
-from fedweave_core.samples import Cell, MediaFile, Unreadable
+from fedweave_core.samples import Cell, MediaFile, Unreadable, Waveform
 from fedweave_core.schema import Float, Int, Schema
 from models.extractors import weights
 from models.extractors.base import ABSENT, Extractor
@@ -21,7 +21,7 @@ _FRAMES_AT_ONCE = 2048
 _SHORTEST_SECONDS = 0.1  # encoders need a few frames
 
 
-def _samples(cell: MediaFile, rate: int) -> np.ndarray:
+def _samples(cell: MediaFile | Waveform, rate: int) -> np.ndarray:
     with needs_extra("audio"):
         from models.extractors.streams import read_sound
 
@@ -41,7 +41,7 @@ class Mfcc(Extractor):
     def extract(self, cells: Sequence[Cell]) -> list[np.ndarray | Unreadable]:
         return on_all_cores(self.attempt, cells)
 
-    def features(self, cell: MediaFile) -> np.ndarray:
+    def features(self, cell: MediaFile | Waveform) -> np.ndarray:
         sound = _samples(cell, self.options.sample_rate)
         if not sound.size:
             return ABSENT
@@ -120,7 +120,7 @@ class Sound(Pretrained):
         keys = ("do_normalize", "mean", "std", "feature_size", "hop_length", "max_length")
         return [super().identity(), self.rate, [self._processor.get(key) for key in keys]]
 
-    def features(self, cell: MediaFile) -> np.ndarray:
+    def features(self, cell: MediaFile | Waveform) -> np.ndarray:
         sound = _samples(cell, self.rate)
         if not sound.size:
             return ABSENT

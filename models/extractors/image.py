@@ -37,8 +37,11 @@ class Pictures(Pretrained):
     def extract(self, cells: Sequence[Cell]) -> list[np.ndarray | Unreadable]:
         return self._extract(cells)
 
-    def extract_images(self, images: Sequence["Image.Image"]) -> list[np.ndarray]:
-        """The features of pictures in memory: those that lossless files of them would give."""
+    def extract_images(self, images: Sequence["Image.Image | np.ndarray"]) -> list[np.ndarray]:
+        """The features of pictures in memory: those that lossless files of them would give.
+
+        An array is a picture that `pictures.fit` has resized already.
+        """
         return self._extract(images)
 
     def _extract(self, items: Sequence[Any]) -> list[Any]:
@@ -53,10 +56,12 @@ class Pictures(Pretrained):
 
     def _prepare(self, item: Any) -> np.ndarray | Unreadable:
         with needs_extra("image"):
-            from models.extractors.pictures import prepare, read_picture
+            from models.extractors.pictures import normalise, prepare, read_picture
 
             if item is None or isinstance(item, Unreadable):
                 return item or ABSENT
+            if isinstance(item, np.ndarray):
+                return normalise(item, self.framing)
             if not isinstance(item, MediaFile):
                 return prepare(item, self.framing)
             try:

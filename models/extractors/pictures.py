@@ -13,6 +13,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from fedweave_core.errors import DataError
 from fedweave_core.samples import MediaFile
 from models.extractors.framing import Framing
+from models.extractors.jpeg import load_jpeg
 from models.extractors.media import MAX_JPEG_PIXELS, MAX_PIXELS, open_media
 
 # Not EPS and the like, for which Pillow would start another program.
@@ -27,8 +28,7 @@ def read_picture(media: MediaFile, framing: Framing) -> np.ndarray:
     """The network input for a file. Its format is told from its content, never from its name."""
     with open_media(media) as file:
         try:
-            image = _open(file, framing.resized)
-            image.load()
+            image = _load(file, framing.resized, str(media))
             with suppress(SyntaxError, TypeError, struct.error):  # a damaged EXIF block
                 ImageOps.exif_transpose(image, in_place=True)
             return prepare(image, framing)
@@ -41,14 +41,16 @@ def read_picture(media: MediaFile, framing: Framing) -> np.ndarray:
             raise DataError(f"{media}: {error}") from error
 
 
-def _open(file: IO[bytes], shorter_side: int) -> Image.Image:
+def _load(file: IO[bytes], shorter_side: int, name: str) -> Image.Image:
     is_jpeg = file.read(3) == b"\xff\xd8\xff"
     file.seek(0)
     image = JpegImageFile(file) if is_jpeg else Image.open(file, formats=_formats())
     if image.width * image.height > (MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS):
         raise Image.DecompressionBombError
-    if is_jpeg:  # it decodes at down to an eighth of its size, for a fraction of the work
-        image.draft(None, (shorter_side, shorter_side))
+    if is_jpeg:
+        file.seek(0)
+        return load_jpeg(file.read(), shorter_side, name)
+    image.load()
     return image
 
 
@@ -64,10 +66,16 @@ def _formats() -> list[str]:
 def prepare(image: Image.Image, framing: Framing) -> np.ndarray:
     """Channels by height by width: resized, cropped at the centre and normalised."""
     white = 255.0
-    profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         # One scale for all pictures, or a near wall would look like a far one.
         white = framing.white_level or (1.0 if image.mode == "F" else 65535.0)
+    return normalise(fit(image, framing), framing, white)
+
+
+def fit(image: Image.Image, framing: Framing) -> np.ndarray:
+    """Resized and cropped: RGB bytes, or grey floats from a picture of more than 8 bits."""
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith(("I", "F")):
         image = Image.fromarray(np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0))
     elif image.has_transparency_data:
         backdrop = Image.new("RGBA", image.size, "white")
@@ -78,11 +86,15 @@ def prepare(image: Image.Image, framing: Framing) -> np.ndarray:
     image = image.resize((framing.width, framing.height), method, framing.box(*image.size))
     if profile and image.mode == "RGB" and (to_srgb := _colour_transform(profile)):
         image = to_srgb.apply(image)
-    pixels = np.asarray(image)
+    return np.asarray(image)
+
+
+def normalise(pixels: np.ndarray, framing: Framing, white: float = 255.0) -> np.ndarray:
+    """The network input for what `fit` gave."""
     planes = pixels.transpose(2, 0, 1) if pixels.ndim == 3 else np.stack([pixels] * 3)
     mean, std = np.array([framing.mean, framing.std], np.float32)[..., None, None]
     result = planes.astype(np.float32, order="C")
-    if image.mode == "F":
+    if pixels.dtype.kind == "f":
         result.clip(0, white, out=result)
     result -= mean * white
     result *= 1 / (std * white)

@@ -13,7 +13,7 @@ import numpy as np
 
 from fedweave_core.readers.manifest.columns import Whole
 from fedweave_core.readers.signals.recording import Track
-from fedweave_core.samples import MediaFile
+from fedweave_core.samples import MediaFile, Unreadable
 
 DISTINCTIVE_CHARACTERS = 40  # a shorter text may be a stock phrase
 
@@ -41,7 +41,11 @@ class Contents:
             return self._track_digests[id(cell)]
         if isinstance(cell, MediaFile):
             return self.file_digest(cell.path) or _hash(os.fsencode(cell.path.name))
-        return _hash(os.fsencode(cell.reason.rpartition(os.sep)[2])) if cell else ""
+        return (
+            _hash(os.fsencode(cell.reason.rpartition(os.sep)[2]))
+            if isinstance(cell, Unreadable)
+            else ""
+        )
 
 
 def text_digest(text: str) -> str:

@@ -33,10 +33,13 @@ def record():
 
     def write(path, sound=None, rate=16_000, codec="pcm_s16le", frames=(), rotation=0, **options):
         video_codec = options.pop("video_codec", "mpeg4")
+        encoding = options.pop("encoding", {})
         with av.open(path, "w", options=options) as container:
             if frames:
-                video = container.add_stream(video_codec, rate=10)
+                video = container.add_stream(video_codec, rate=10, options=encoding)
                 video.width, video.height = frames[0].size
+                if video_codec == "mjpeg":
+                    video.pix_fmt = "yuvj420p"
                 video.bit_rate = 4_000_000
                 if rotation:
                     video.set_display_rotation(rotation)
