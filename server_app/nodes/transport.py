@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
+from flwr.superlink.grid.inmemory_grid import InMemoryGrid
 from pydantic import ValidationError
 
+from fedweave_core.errors import RunError
 from fedweave_core.protocol.envelope import packet_bytes, packet_record
 from fedweave_core.protocol.messages.base import Answer, Failure
 
@@ -62,7 +64,7 @@ class Transport:
         for first in range(0, len(pending), at_once):
             for message in self.grid.pull_messages(pending[first : first + at_once]):
                 if call := self._pending.pop(message.metadata.reply_to_message_id, None):
-                    (node, sent, size), (answer, length) = call, _open(message)
+                    (node, sent, size), (answer, length) = call, _open(message, self.grid)
                     self.bytes_received += length
                     yield Arrival(node, answer, time.monotonic() - sent, size, length)
         for message_id, (node, sent, size) in list(self._pending.items()):
@@ -92,9 +94,14 @@ class Transport:
             )
 
 
-def _open(message: Message) -> tuple[Answer, int]:
+def _open(message: Message, grid: Grid) -> tuple[Answer, int]:
     if message.has_error():
-        return _failed((message.error.reason or "its ClientApp failed").strip()[-2000:]), 0
+        reason = (message.error.reason or "its ClientApp failed").strip()[-2000:]
+        if isinstance(grid, InMemoryGrid):  # Flower's simulation, whose nodes nobody will mend
+            cause = reason.rpartition("Message: ")[2].removesuffix("'>")  # after Ray's traceback
+            reason = f"The simulation's ClientApp failed: {cause}"
+            return Answer(failure=Failure(reason=reason, fatal=RunError.__name__)), 0
+        return _failed(reason), 0
     try:
         data = packet_bytes(message.content)
         return Answer.from_bytes(data), len(data)

@@ -138,6 +138,20 @@ def test_a_failed_run_exits_non_zero_and_leaves_nothing(tmp_path):
     assert command.started and not command.survivors()
 
 
+def test_a_client_app_that_crashes_ends_the_run_at_once(tmp_path):
+    (tmp_path / "broken.py").write_text(
+        "from models.extractors import Extractor\n"
+        "class Broken(Extractor):\n"
+        "    def features(self, cell):\n"
+        "        raise KeyError('a bug of its own')\n"
+    )
+    modalities = f"modalities={{acc: {{kind: signal, extractor: '{tmp_path}/broken.py:Broken'}}}}"
+    code, log = Command(tmp_path, "--set", "dataset=watch", "--set", modalities).finish()
+    assert code == 1
+    assert "a bug of its own" in log.rpartition("Error: The simulation's ClientApp failed")[2]
+    assert "join-timeout" not in log
+
+
 @pytest.mark.parametrize(
     "how",
     [
