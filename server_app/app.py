@@ -12,16 +12,15 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedweave_core.errors import FedweaveError
 from fedweave_core.experiment import load_settings
-from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log, show_log
 from fedweave_core.settings import Settings
-from fedweave_core.stored.run_layout import MODEL_FILE, SUMMARY
 from server_app.delivery import deliver_final_model, deliver_first_model, expect_final_model
 from server_app.folds import fold_runs, with_pooled_scores
 from server_app.nodes.hosting import hosting_in
 from server_app.nodes.requests import Requests
 from server_app.own_data import compare_on_own_data
 from server_app.report import write_report
+from server_app.results import store_results, whole_summary
 from server_app.run_folder import RunFolder, claim, fresh_folder, is_finished
 from server_app.scores.printed import describe
 from server_app.scores.testing import count_hits
@@ -70,15 +69,15 @@ def conduct(
     with claim(path, settings, resume=resume) as folder, _without_flower_round_logs():
         log.info("Run folder: %s", path)
         requests = Requests(grid, folder.as_begun(settings), folder.read_split(), lineage=lineage)
-        summary = folder.read_json(SUMMARY)
-        if summary and is_finished(summary, settings) and (path / MODEL_FILE).exists():
+        summary = whole_summary(folder)
+        if summary and is_finished(summary, settings):
             log.info("This run is finished already.")
             write_report(path)
         else:
             tested = _train(requests, folder, current)
             if folds := [_run_fold(grid, *run) for run in fold_runs(requests.settings, path)]:
                 tested = with_pooled_scores(tested, folds)
-            summary = _store(tested, folder)
+            summary = store_results(tested, folder)
         if lineage and current:
             compare(requests, current, Made(folder=path, run=lineage.run))
         elif not lineage and hosting_in(summary).keeps_model:
@@ -110,16 +109,8 @@ def _run_fold(grid: Grid, settings: Settings, path: Path) -> Tested:
     )
     with claim(path, settings, resume=True) as folder:
         tested = _train(Requests(grid, settings), folder)
-        _store(tested, folder)
+        store_results(tested, folder)
         return tested
-
-
-def _store(tested: Tested, folder: RunFolder) -> dict[str, Any]:
-    summary = tested.summary()
-    write_atomically(folder.path / MODEL_FILE, tested.model.to_file())
-    folder.write_json(SUMMARY, summary)
-    write_report(folder.path)
-    return summary
 
 
 @contextmanager

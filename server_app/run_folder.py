@@ -17,6 +17,7 @@ from fedweave_core.experiment import read_yaml
 from fedweave_core.paths import write_atomically
 from fedweave_core.protocol.split_choice import SplitChoice
 from fedweave_core.settings import Settings
+from fedweave_core.stored.model_file import DamagedFileError
 from fedweave_core.stored.run_layout import CHECKPOINTS, LOCK, METRICS, SETTINGS, SPLIT
 from server_app.checkpoints import Checkpoints
 
@@ -57,7 +58,10 @@ class RunFolder:
     def read_json(self, name: str) -> Any:
         """The file's content, or None if there is none."""
         path = self.path / name
-        return json.loads(path.read_bytes()) if path.exists() else None
+        try:
+            return json.loads(path.read_bytes()) if path.exists() else None
+        except ValueError as error:
+            raise DamagedFileError(f"{path} is damaged: {error}") from error
 
     def write_json(self, name: str, content: Any) -> None:
         write_atomically(self.path / name, (json.dumps(content, indent=1) + "\n").encode())
@@ -72,7 +76,7 @@ class RunFolder:
         try:
             stored = self.read_json(SPLIT)
             return None if stored is None else SplitChoice.model_validate(stored)
-        except ValueError:
+        except (ValueError, DamagedFileError):
             raise RunError(
                 f"{self.path / SPLIT} is damaged. Restore it from a backup. Or delete it, if no "
                 "device and no row has been added since the run began."
