@@ -59,10 +59,7 @@ class Mfcc(Extractor):
 
 
 def mel_power(sound: np.ndarray, rate: int) -> np.ndarray:
-    """Frames of 25 ms, every 10 ms, by mel bands.
-
-    Only the filters come from librosa: importing its STFT compiles for 20 s on first use.
-    """
+    """Frames of 25 ms, every 10 ms, by mel bands."""
     length = rate // 40
     size = 1 << (length - 1).bit_length()
     window, filters = np.hanning(length + 1)[:-1], _mel_filters(rate, size)
@@ -74,18 +71,22 @@ def mel_power(sound: np.ndarray, rate: int) -> np.ndarray:
 
 def cepstrum(power: np.ndarray) -> np.ndarray:
     """The MFCCs of `mel_power`, as `librosa.feature.mfcc` defines them."""
-    from scipy.fft import dct
-
     floor = max(power.max() * 10 ** (-_RANGE_DB / 10), 1e-10)
-    return dct(10 * np.log10(np.maximum(power, floor)), norm="ortho")
+    bands = np.arange(_MEL_BANDS)
+    cosines = np.cos(np.pi / _MEL_BANDS * np.outer(bands + 0.5, bands))
+    return 10 * np.log10(np.maximum(power, floor)) @ (cosines / np.linalg.norm(cosines, axis=0))
 
 
 @cache
 def _mel_filters(rate: int, size: int) -> np.ndarray:
-    with needs_extra("audio"):
-        from librosa.filters import mel
-
-    return mel(sr=rate, n_fft=size, n_mels=_MEL_BANDS, dtype=np.float64).T
+    """Frequencies by bands: triangles of unit area on Slaney's scale, which is librosa's."""
+    step = np.log(6.4) / 27  # the scale is linear up to 15 mels at 1 kHz, and then logarithmic
+    mels = np.linspace(0, 15 + np.log(rate / 2000) / step, _MEL_BANDS + 2)
+    edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp(step * (mels - 15)))
+    low, peak, high = edges[:-2], edges[1:-1], edges[2:]
+    hertz = np.fft.rfftfreq(size, 1 / rate)[:, None]
+    triangles = np.minimum((hertz - low) / (peak - low), (high - hertz) / (high - peak))
+    return triangles.clip(0) * 2 / (high - low)
 
 
 class SoundOptions(Schema):

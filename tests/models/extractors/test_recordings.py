@@ -110,6 +110,14 @@ def test_what_is_no_recording_is_named(tmp_path, extractor, record, kind):
         assert name in result.reason
 
 
+@pytest.mark.parametrize(("rate", "size"), [(8000, 256), (16_000, 512), (44_100, 2048)])
+def test_the_mel_filters_are_librosas(rate, size):
+    from librosa.filters import mel
+
+    expected = mel(sr=rate, n_fft=size, n_mels=40, dtype=np.float64)
+    np.testing.assert_allclose(audio._mel_filters(rate, size).T, expected, atol=1e-12)
+
+
 @pytest.mark.slow  # librosa compiles for 20 s
 def test_the_mfccs_are_librosas():
     import librosa
