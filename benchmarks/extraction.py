@@ -29,7 +29,7 @@ def fedweave_features(kind: Kind, cells: Sequence[Cell]) -> np.ndarray:
     table = SampleTable(
         {kind: Modality(kind=kind)}, {kind: list(cells)}, [""] * count, ["train"] * count
     )
-    downloads = cache_dir() / "models-v1"
+    downloads = cache_dir() / "models-v2"
     downloads.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, FEDWEAVE_CACHE=cache):
         Path(cache, downloads.name).symlink_to(downloads)

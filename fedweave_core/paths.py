@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -10,7 +11,8 @@ import platformdirs
 def cache_dir() -> Path:
     """The folder for features, downloads and converted models. `FEDWEAVE_CACHE` moves it."""
     folder = Path(os.environ.get("FEDWEAVE_CACHE") or platformdirs.user_cache_dir("fedweave"))
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(OSError):  # a job can do without it
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 

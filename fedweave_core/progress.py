@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 log = logging.getLogger("fedweave")
 
@@ -16,6 +17,12 @@ def show_log() -> None:
     if not log.hasHandlers():
         log.addHandler(_CurrentStderr())
         log.setLevel(logging.INFO)
+
+
+@lru_cache(maxsize=1024)
+def warn_once(message: str) -> None:
+    """For a cause that is met again and again, such as a file that is opened for each window."""
+    log.warning("%s", message)
 
 
 class _CurrentStderr(logging.Handler):

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from client_app.completion.client import Client, Route, ServiceFailed, connect
 from client_app.data.feature_cache import content_keys, open_cache
+from fedweave_core.cached_file import keep, recall
 from fedweave_core.completion import completion_pb2 as pb
 from fedweave_core.errors import SettingsError, needs_extra
 from fedweave_core.features import Features
 from fedweave_core.node_config import NodeConfig
-from fedweave_core.paths import cache_dir, write_atomically
+from fedweave_core.paths import cache_dir
 from fedweave_core.progress import log, progress
 from fedweave_core.protocol.declaration import CompletionOutcome
 from fedweave_core.samples import Cell, SampleTable
@@ -132,16 +132,15 @@ def _handshake(
     client: Client, route: Route, fingerprint: str, method: pb.Method
 ) -> tuple[pb.Description | None, ServiceFailed | None]:
     """The service's description. If it is down, its last one, which still finds the cache."""
-    path = cache_dir() / "completion-v1" / f"{_digest(route.address, fingerprint).hex()}.handshake"
+    path = (
+        cache_dir() / "completion-v1" / f"{_digest(route.address, fingerprint).hex()}.description"
+    )
     try:
         service = client.describe(fingerprint, method)
     except ServiceFailed as failure:
-        try:
-            return pb.Description.FromString(path.read_bytes()), failure
-        except (OSError, DecodeError):
-            return None, failure
-    path.parent.mkdir(exist_ok=True)
-    write_atomically(path, service.SerializeToString())
+        last = recall(path)
+        return pb.Description.FromString(last) if last else None, failure
+    keep(path, service.SerializeToString())
     return service, None
 
 

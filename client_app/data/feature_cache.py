@@ -1,17 +1,15 @@
 """Features on disk, found by the content of a cell. Any number of processes may share them."""
 
 import hashlib
-import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
-from fedweave_core.errors import DataError, RunError
+from client_app.data.cache_store import Store, remove_store
+from fedweave_core.errors import DataError
 from fedweave_core.paths import cache_dir
 from fedweave_core.progress import progress
 from fedweave_core.samples import Cell, Clip, MediaFile, Unreadable, Waveform
@@ -20,44 +18,11 @@ from models.extractors.media import file_stamp, open_media
 SPARE_ENTRIES = 10_000
 UNUSED_SECONDS = 30 * 86400
 
-_FOLDER = "features-v1"
-_KEYS_PER_QUERY = 900
-_BUSY_SECONDS = 120
+_FOLDER = "features-v2"
 _FILES_PER_WRITE = 64
 _FLOAT = np.dtype("<f4")
 
 _Place = tuple[str, str | None]
-
-
-class Store:
-    """Bytes by key in one SQLite file. A write is whole or absent, even after SIGKILL."""
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-
-    def read(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        """The entries that exist among `keys`, in no particular order."""
-        for first in range(0, len(keys), _KEYS_PER_QUERY):
-            some = keys[first : first + _KEYS_PER_QUERY]
-            marks = ",".join("?" * len(some))
-            query = f"SELECT key, value FROM entries WHERE key IN ({marks})"
-            yield from self._connection.execute(query, some).fetchall()
-
-    def write(self, entries: Mapping[bytes, bytes]) -> None:
-        with self._connection:
-            self._connection.executemany(
-                "INSERT OR IGNORE INTO entries VALUES (?, ?)", entries.items()
-            )
-
-    def keys(self) -> list[bytes]:
-        """Oldest first."""
-        return [
-            key for (key,) in self._connection.execute("SELECT key FROM entries ORDER BY rowid")
-        ]
-
-    def delete(self, keys: Iterable[bytes]) -> None:
-        with self._connection:
-            self._connection.executemany("DELETE FROM entries WHERE key = ?", zip(keys))
 
 
 class FeatureCache:
@@ -115,10 +80,10 @@ def digests_of(keys: Sequence[bytes | Unreadable | None]) -> np.ndarray:
 
 def trim_cache(needed: Mapping[str, np.ndarray]) -> None:
     """Bound the cache by the digests that each fingerprint is `needed` for."""
-    for path in _folder().glob("*.sqlite"):
-        if path.stem not in needed and time.time() - path.stat().st_mtime > UNUSED_SECONDS:
-            for part in _folder().glob(f"{path.stem}.sqlite*"):
-                part.unlink(missing_ok=True)
+    for path in cache_dir().glob("features-v*/*.sqlite"):
+        is_needed = path.parent.name == _FOLDER and path.stem in needed
+        if not is_needed and time.time() - path.stat().st_mtime > UNUSED_SECONDS:
+            remove_store(path)
     for fingerprint, digests in needed.items():
         with _open_store(fingerprint) as store:
             if len(keys := store.keys()) > 2 * len(digests) + SPARE_ENTRIES:
@@ -177,29 +142,5 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-def _folder() -> Path:
-    folder = cache_dir() / _FOLDER
-    folder.mkdir(mode=0o700, exist_ok=True)
-    return folder
-
-
-@contextmanager
-def _open_store(name: str) -> Iterator[Store]:
-    path = _folder() / f"{name}.sqlite"
-    try:
-        # SQLite does not wait for another process while it turns WAL on.
-        with FileLock(path.with_suffix(".lock"), mode=0o600):
-            # This opens only a new file. Closing a descriptor would drop our SQLite locks.
-            path.touch(mode=0o600)
-            connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level="IMMEDIATE")
-            connection.executescript(
-                "PRAGMA page_size=32768; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
-                "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, value BLOB NOT NULL)"
-            )
-        with closing(connection):
-            yield Store(connection)
-    except sqlite3.DatabaseError as error:
-        raise RunError(
-            f"Cannot use the feature cache {path}: {error}. Check the free disk space, or delete "
-            "the file: it holds nothing that cannot be extracted again."
-        ) from error
+def _open_store(name: str) -> closing[Store]:
+    return closing(Store(cache_dir() / _FOLDER / f"{name}.sqlite"))

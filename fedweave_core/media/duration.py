@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fedweave_core.errors import DataError, needs_extra
+from fedweave_core.progress import warn_once
 from fedweave_core.samples import Unreadable
 
 
@@ -10,7 +11,6 @@ def media_duration(path: Path) -> float | Unreadable:
     """The seconds of sound or video that the file really holds."""
     with needs_extra("audio"):
         from fedweave_core.media.length import measure
-        from fedweave_core.media.recording import warn_once
 
     if not path.is_file():
         return Unreadable(f"{path}: no such file")

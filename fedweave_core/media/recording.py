@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import IO, Any
 
 import av
 
 from fedweave_core.errors import DataError
 from fedweave_core.media.wav import read_wav_header
-from fedweave_core.progress import log
+from fedweave_core.progress import warn_once
 
 SLACK_SECONDS = 0.25  # by which whole files differ from their headers
 _USUAL_FRAME_RATE = 25
@@ -51,12 +50,6 @@ def open_recording(file: IO[bytes], name: str) -> Iterator[Recording]:
     except (av.FFmpegError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"{name}: cannot be decoded ({reason}){hint}") from error
-
-
-@lru_cache(maxsize=1024)
-def warn_once(message: str) -> None:
-    """A file is opened for each of its windows and modalities."""
-    log.warning("%s", message)
 
 
 def header_seconds(container: Any) -> float | None:

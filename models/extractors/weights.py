@@ -2,14 +2,17 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from fedweave_core.cached_file import keep, recall
 from fedweave_core.errors import FedweaveError, SettingsError, needs_extra
-from fedweave_core.paths import cache_dir, write_atomically
+from fedweave_core.paths import cache_dir
 from fedweave_core.progress import log
 from models.extractors.media import file_stamp
 
@@ -31,7 +34,7 @@ def model_folder(
     stored = stored_at(name, models_dir) if models_dir else None
     for folder in (local, stored):
         if folder and folder.is_dir() and (folder.is_absolute() or tensor_files(folder)):
-            if not (tensor_files(folder) and (folder / "config.json").is_file()):
+            if not _is_whole(folder):
                 raise SettingsError(
                     f"The model folder {folder} needs config.json and model.safetensors."
                 )
@@ -42,9 +45,16 @@ def model_folder(
             "Give a folder with config.json and model.safetensors, a hub name or a .onnx file."
         )
     note = _note(f"hub {name}")
-    if not (note.exists() and tensor_files(Path(note.read_text()))):
-        write_atomically(note, str(_download(hub_name(name), extra, stored)).encode())
-    return Path(note.read_text())
+    known = Path(os.fsdecode(recall(note) or b""))
+    if known.name and _is_whole(known):
+        return known
+    folder = _from_hub(hub_name(name), extra, stored)
+    keep(note, os.fsencode(folder))
+    return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    return bool(tensor_files(folder)) and (folder / "config.json").is_file()
 
 
 def model_file(name: str, models_dir: Path | None) -> Path:
@@ -58,16 +68,22 @@ def model_file(name: str, models_dir: Path | None) -> Path:
     raise SettingsError(f"There is no model file at {' or '.join(map(str, places))}.")
 
 
-def _download(name: str, extra: str, stored: Path | None) -> Path:
+def _from_hub(name: str, extra: str, stored: Path | None) -> Path:
     with needs_extra(extra):
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import snapshot_download, try_to_load_from_cache
 
+    # A disk that keeps no note would ask at every start, and could not store a newer version.
+    if not os.access(cache_dir(), os.W_OK):
+        with suppress(ValueError):
+            config = try_to_load_from_cache(name, "config.json")
+            if isinstance(config, str) and _is_whole(Path(config).parent):
+                return Path(config).parent
     log.info("Looking up %s on the Hugging Face hub", name)
     try:
         for tensors in _TENSORS:
             patterns = [*_DESCRIPTIONS, *_VOCABULARIES, tensors]
             folder = Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
-            if tensor_files(folder) and (folder / "config.json").is_file():
+            if _is_whole(folder):
                 return folder
         cause = "it has no config.json with PyTorch weights"
     except Exception as error:  # the hub's client lets its HTTP library's errors through
@@ -132,14 +148,20 @@ def file_digest(path: Path) -> str:
 
 def remembered(digest: Callable[[Path], str], path: Path) -> str:
     """`digest(path)`, computed again only when the file has changed."""
-    stamp = file_stamp(path)
+    if stamp := file_stamp(path):
+        return _noted(digest, path, stamp)
+    with loading(path):
+        return digest(path)
+
+
+@lru_cache(maxsize=64)  # for a disk that keeps no notes
+def _noted(digest: Callable[[Path], str], path: Path, stamp: str) -> str:
     note = _note(f"{digest.__name__} {stamp}")
-    if stamp and note.exists():
-        return note.read_text()
+    if known := recall(note):
+        return known.decode()
     with loading(path):
         result = digest(path)
-    if stamp:
-        write_atomically(note, result.encode())
+    keep(note, result.encode())
     return result
 
 
@@ -165,6 +187,5 @@ def _each_tensor(path: Path) -> str:
 
 
 def _note(subject: str) -> Path:
-    folder = cache_dir() / "models-v1"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    return folder / hashlib.sha256(subject.encode(errors="surrogatepass")).hexdigest()[:32]
+    name = hashlib.sha256(subject.encode(errors="surrogatepass")).hexdigest()[:32]
+    return cache_dir() / "models-v2" / name

@@ -16,9 +16,17 @@ TIMEOUT_SECONDS = 30
 def download_zip(url: str, name: str, usual_bytes: int) -> Path:
     """The cached copy of the zip at `url`. A broken download is never kept."""
     path = cache_dir() / name
-    with FileLock(f"{path}.lock"):
-        if not path.exists():
-            write_atomically(path, _fetch_zip(url, name, usual_bytes))
+    if path.exists():
+        return path
+    try:
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                write_atomically(path, _fetch_zip(url, name, usual_bytes))
+    except OSError as error:
+        raise DataError(
+            f"Cannot store a download in {path.parent}: {error.strerror}. Set FEDWEAVE_CACHE to "
+            f"another folder, or fetch {url} yourself and pass --set data=FILE.zip."
+        ) from error
     return path
 
 

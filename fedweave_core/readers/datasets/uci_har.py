@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from filelock import FileLock
 
+from fedweave_core.cached_file import keep, recall
 from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
-from fedweave_core.paths import cache_dir, write_atomically
+from fedweave_core.paths import cache_dir
 from fedweave_core.readers.datasets.common import official, parse_options
 from fedweave_core.readers.datasets.download import download_zip
 from fedweave_core.readers.splits.by_hash import stable_hash
@@ -28,7 +28,7 @@ ZIP_BYTES = 61_000_000
 ACTIVITIES = ("walking", "upstairs", "downstairs", "sitting", "standing", "lying")
 SIGNALS = {"acc": "total_acc", "gyro": "body_gyro", "body_acc": "body_acc"}
 VALIDATION_SHARE = 0.2
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 
 
 class UciHarOptions(Schema):
@@ -79,12 +79,11 @@ def _cached_arrays(source: Path) -> dict[str, np.ndarray]:
     files = [source] if source.is_file() else [*source.rglob("*_t*.txt"), *source.glob("*.zip")]
     state = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)]
     key = hashlib.sha256(repr(state).encode()).hexdigest()[:16]
-    path = cache_dir() / f"uci-har-v{CACHE_VERSION}-{key}.safetensors"
-    if not path.exists():
-        with FileLock(f"{path}.lock"), official(source):
-            if not path.exists():
-                write_atomically(path, safetensors.numpy.save(_parse(source)))
-    return safetensors.numpy.load_file(path)
+    path = cache_dir() / f"uci-har-v{CACHE_VERSION}-{key}"
+    if (content := recall(path)) is None:
+        with official(source):
+            keep(path, content := safetensors.numpy.save(_parse(source)))
+    return safetensors.numpy.load(content)
 
 
 def _parse(source: Path) -> dict[str, np.ndarray]:

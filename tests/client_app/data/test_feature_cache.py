@@ -1,18 +1,21 @@
 import logging
 import os
 import signal
+import sqlite3
 import stat
 import subprocess
 import sys
 import time
 import zipfile
+from contextlib import closing
 
 import numpy as np
 import pytest
 
+import fedweave
 from client_app.data import feature_cache
 from client_app.data.extraction import extract_features
-from fedweave_core.errors import DataError, RunError, SettingsError
+from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.modality import Modality
 from fedweave_core.samples import MediaFile, SampleTable, Unreadable
 from models.extractors import media
@@ -197,12 +200,76 @@ def test_only_the_owner_can_read_the_cache(cache):
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths} == {0}
 
 
-def test_a_damaged_cache_names_its_file(cache):
-    extract("vector", vectors([1]))
+def many(count=300):
+    return list(np.random.default_rng(0).normal(size=(count, 50)).astype(np.float32))
+
+
+def assert_extracts(cells, count=None):
+    features = extract("vector", cells)
+    np.testing.assert_array_equal(features.values["m"], cells)
+    assert count in (None, features.extracted)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "zeroblob(length(value))",
+        "substr(value, 1, 101)",
+        "x''",
+        "CAST(value AS TEXT) || 'x'",
+        "7",
+        "(SELECT value FROM entries WHERE rowid = 9)",
+    ],
+)
+def test_damaged_values_are_extracted_again(cache, log, damage):
+    assert_extracts(many(), 300)
+    with closing(sqlite3.connect(*cache.rglob("*.sqlite"))) as database, database:
+        database.execute(f"UPDATE entries SET value = {damage} WHERE rowid < 4")
+    assert_extracts(many(), 3)
+    assert "3 entries of the cache" in log.text
+    assert_extracts(many(), 0)
+
+
+def test_no_damage_to_the_file_changes_the_features(cache):
+    assert_extracts(many())
     (database,) = cache.rglob("*.sqlite")
-    database.write_bytes(b"not a database" * 100)
-    with pytest.raises(RunError, match=database.name):
-        extract("vector", vectors([1]))
+    whole, random = database.read_bytes(), np.random.default_rng(0)
+    versions = [b"not a database" * 100, whole[:50_000], whole.replace(b"value", b"v\xfflue")]
+    for page in range(0, len(whole), 32768):
+        for places in (random.integers(120, size=3), random.integers(32768, size=300)):
+            content = np.frombuffer(whole, np.uint8).copy()
+            content[page + places] = random.integers(256, size=len(places))
+            versions.append(content.tobytes())
+    for content in versions:
+        database.write_bytes(content)
+        assert_extracts(many())
+    database.write_bytes(versions[0])
+    assert_extracts(many(), 300)
+    assert_extracts(many(), 0)
+
+
+def test_an_unchecked_cache_of_the_first_release_is_not_read(cache):
+    assert_extracts(many())
+    (cache / "features-v2").rename(cache / "features-v1")
+    assert_extracts(many(), 300)
+
+
+def test_a_cache_that_cannot_be_written_is_still_read(cache, log):
+    assert_extracts(many(200))
+    (lock,) = cache.rglob("*.lock")
+    lock.unlink()
+    lock.mkdir()  # permissions would not bind root
+    assert_extracts(many(), 100)
+    assert_extracts(many(), 100)
+    assert log.text.count("Cannot write to the cache") == 1
+
+
+def test_a_run_and_its_predictions_need_no_cache(train, manifest, monkeypatch):
+    cached = train().folder / "model.safetensors"
+    monkeypatch.setenv("FEDWEAVE_CACHE", str(manifest / "under a file"))
+    folder = train().folder
+    assert (folder / "model.safetensors").read_bytes() == cached.read_bytes()
+    assert len(fedweave.load(folder).predict(manifest)) > 0
 
 
 def test_trimming_keeps_what_is_needed_and_drops_what_is_stale(tmp_path, monkeypatch):
