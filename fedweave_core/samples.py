@@ -26,6 +26,7 @@ class MediaFile:
     member: str | None = None  # a file inside the zip archive at `path`
     start: float | None = None  # seconds
     end: float | None = None
+    gain: float = 1.0  # multiplies a picture's values, to bring it to the scale of the others
 
     def __str__(self) -> str:
         return f"{self.path}/{self.member}" if self.member else str(self.path)

@@ -67,6 +67,8 @@ def content_keys(cells: Sequence[Cell]) -> list[bytes | Unreadable | None]:
             key = next(files)
             if isinstance(key, bytes) and (cell.start, cell.end) != (None, None):
                 key = _digest(key + f"{cell.start} {cell.end}".encode())
+            if isinstance(key, bytes) and cell.gain != 1:
+                key = _digest(key + f"gain {cell.gain}".encode())
             keys.append(key)
         else:
             keys.append(cell)

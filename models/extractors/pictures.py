@@ -31,7 +31,7 @@ def read_picture(media: MediaFile, framing: Framing) -> np.ndarray:
             image = _load(file, framing.resized, str(media))
             with suppress(SyntaxError, TypeError, struct.error):  # a damaged EXIF block
                 ImageOps.exif_transpose(image, in_place=True)
-            return prepare(image, framing)
+            return prepare(image, framing, media.gain)
         except UnidentifiedImageError:
             raise DataError(f"{media}: not a picture in a known format") from None
         except Image.DecompressionBombError:
@@ -63,13 +63,13 @@ def _formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def prepare(image: Image.Image, framing: Framing) -> np.ndarray:
+def prepare(image: Image.Image, framing: Framing, gain: float = 1.0) -> np.ndarray:
     """Channels by height by width: resized, cropped at the centre and normalised."""
     white = 255.0
     if image.mode.startswith(("I", "F")):
         # One scale for all pictures, or a near wall would look like a far one.
         white = framing.white_level or (1.0 if image.mode == "F" else 65535.0)
-    return normalise(fit(image, framing), framing, white)
+    return normalise(fit(image, framing), framing, white / gain)
 
 
 def fit(image: Image.Image, framing: Framing) -> np.ndarray:

@@ -1,7 +1,9 @@
 """What the data set readers share."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import TypeVar
 from zipfile import BadZipFile
@@ -42,12 +44,12 @@ def official(path: object) -> Iterator[None]:
     """Wrap the parsing of `path`, so that a damaged file is named."""
     try:
         yield
-    except (OSError, ValueError, LookupError, BadZipFile) as error:
+    except (OSError, ValueError, LookupError, BadZipFile, zlib.error) as error:
         raise DataError(
             f"{path} is not as the official download has it ({error}). Download it again."
         ) from error
 
 
-def lines(path: Path) -> list[str]:
+def lines(path: Traversable) -> list[str]:
     """The lines of an official list that are not blank."""
-    return [line for line in path.read_text("utf-8-sig").split("\n") if line.strip()]
+    return [line for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]

@@ -1,6 +1,11 @@
 """CrisisMMD v2: the humanitarian category of disaster tweets (Alam et al., 2018)."""
 
 import html
+import io
+import zipfile
+from contextlib import suppress
+from importlib.resources.abc import Traversable
+from pathlib import PurePosixPath
 from typing import Literal
 
 from fedweave_core.errors import DataError
@@ -23,7 +28,8 @@ def read(settings: Settings) -> SampleTable:
     """The official splits. Text alone needs no `data_image` folder."""
     options = parse_options(settings, CrisisMmdOptions)
     prefix = "task_humanitarian_text_img_" + ("agreed_lab_" if options.agreed else "")
-    folder = find(settings, f"{prefix}train.tsv", HOME_PAGE).parent
+    archive = f"crisismmd_datasplit_{'agreed_label' if options.agreed else 'all'}.zip"
+    folder = _folder_of(f"{prefix}train.tsv", archive, settings)
     rows: list[dict[str, str]] = []
     splits: list[Split] = []
     for split, name in LISTS.items():
@@ -47,3 +53,14 @@ def read(settings: Settings) -> SampleTable:
     cells["image"] = [MediaFile(root / image) for image in images]
     modalities = {"image": Modality(kind="image"), "text": Modality(kind="text")}
     return SampleTable(modalities, cells, labels, splits, groups=tweets)
+
+
+def _folder_of(name: str, archive: str, settings: Settings) -> Traversable:
+    """Where the list `name` is. Unpacking the official download leaves it inside `archive`."""
+    with suppress(DataError):
+        return find(settings, name, HOME_PAGE).parent
+    with official(path := find(settings, archive, HOME_PAGE)):
+        lists = zipfile.ZipFile(io.BytesIO(path.read_bytes()))
+        lists.filename = str(path)  # for messages
+        members = {PurePosixPath(member).name: member for member in lists.namelist()}
+        return zipfile.Path(lists, members[name].removesuffix(name))

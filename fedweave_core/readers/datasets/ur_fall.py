@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from fedweave_core.settings import Settings
 HOME_PAGE = "https://fenix.ur.edu.pl/~mkepski/ds/uf.html"
 POSTURES = {"-1": "not lying", "0": "falling", "1": "lying"}
 SEQUENCES = {"fall": 30, "adl": 40}
+WHITE_MM = {"fall": 6000, "adl": 7000}  # the depth that camera 0 stores as 65535
 RATE = 64
 WINDOW_MS = (np.arange(RATE) - RATE // 2) * 1000 / RATE  # one second, centred on the frame
 FRAME_MS = 1000 / 30
@@ -36,6 +38,10 @@ def read(settings: Settings) -> SampleTable:
     for sequence, postures in _postures(folder).items():
         rgb, depth = (_pictures(folder, f"{sequence}-cam0-{stream}") for stream in ("rgb", "d"))
         frames = [f for f in sorted(postures.keys() & (rgb | depth)) if f % options.every == 0]
+        # The two scales would hint at the label. A run of the first release resumes with them.
+        if settings.split_version > 1:
+            gain = WHITE_MM[sequence.partition("-")[0]] / max(WHITE_MM.values())
+            depth = {frame: replace(picture, gain=gain) for frame, picture in depth.items()}
         cells["rgb"] += [rgb.get(frame) for frame in frames]
         cells["depth"] += [depth.get(frame) for frame in frames]
         cells["acc"] += _windows(folder, sequence, frames)

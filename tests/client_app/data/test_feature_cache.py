@@ -149,8 +149,8 @@ def test_a_new_file_is_read_again_as_a_coarse_clock_could_hide_a_change(tmp_path
 def test_stretches_of_a_file_and_shapes_of_an_array_have_their_own_keys(tmp_path):
     (path := tmp_path / "a.bin").write_bytes(b"1")
     cells = [MediaFile(path, start=start, end=end) for start, end in ((0, 2), (1, 2), (0, 1))]
-    cells += [np.zeros((2, 3)), np.zeros((3, 2))]
-    assert len(set(feature_cache.content_keys(cells))) == 5
+    cells += [np.zeros((2, 3)), np.zeros((3, 2)), MediaFile(path), MediaFile(path, gain=0.5)]
+    assert len(set(feature_cache.content_keys(cells))) == 7
 
 
 def test_options_and_code_of_a_plugin_are_in_its_fingerprint(tmp_path, plugin):

@@ -7,11 +7,15 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.experiment import load_settings
 from fedweave_core.readers import read_samples
-from fedweave_core.readers.datasets import uci_har, watch
+from fedweave_core.readers.datasets import uci_har, ur_fall, watch
+from fedweave_core.settings import Settings
+from models.extractors.framing import Framing
+from models.extractors.pictures import read_picture
 
 
 def dataset(name, data=None, modalities=None, **options):
@@ -137,6 +141,45 @@ def test_crisis_mmd_keeps_quotes_and_finds_its_pictures(tmp_path):
     table = dataset("crisis-mmd", tmp_path)
     assert table.cells["text"] == ['"Fire & ash'] * 3
     assert table.cells["image"][0].path.exists()
+
+
+def test_crisis_mmd_reads_its_lists_from_the_nested_zip(tmp_path):
+    rows = "tweet_id\ttweet_text\timage\tlabel_image\n1\t{} é\tdata_image/1.jpg\tx\n"
+    names = {s: f"task_humanitarian_text_img_{s}.tsv" for s in ("train", "dev", "test")}
+    lists = {f"crisismmd_datasplit_all/{name}": rows.format(s) for s, name in names.items()}
+    lists[f"__MACOSX/crisismmd_datasplit_all/._{names['train']}"] = "\0"
+    files = {"crisismmd_datasplit_all.zip": zipped(lists), "data_image/1.jpg": ""}
+    folder = write(tmp_path / "CrisisMMD_v2.0", files)
+    table = dataset("crisis-mmd", tmp_path)
+    assert table.cells["text"] == ["train é", "dev é", "test é"]
+    assert table.cells["image"][0].path.exists()
+    with pytest.raises(DataError, match=r"holds no crisismmd_datasplit_agreed_label\.zip"):
+        dataset("crisis-mmd", tmp_path, agreed=True)
+    write(folder, {"crisismmd_datasplit_all.zip": zipped(lists)[:-40]})
+    with pytest.raises(DataError, match=r"all\.zip is not as the official"):
+        dataset("crisis-mmd", tmp_path)
+
+
+def test_ucf101_can_keep_the_classes_with_sound(public_data):
+    table = dataset("ucf101", public_data / "ucf101", split="clips", with_sound=True)
+    assert set(table.labels) == {"ApplyEyeMakeup", "Archery", "HeadMassage", "LongJump"}
+    assert all(clip.path.parent.name in table.labels for clip in table.cells["video"])
+
+
+def test_ur_fall_has_one_scale_of_depth(tmp_path):
+    write(tmp_path, {f"urfall-cam0-{kind}s.csv": f"{kind}-01,1,0\n" for kind in ("fall", "adl")})
+    for kind, white in (("fall", 6000), ("adl", 7000)):
+        (folder := tmp_path / f"{kind}-01-cam0-d").mkdir()
+        wall = np.full((8, 8), 65535 * 4200 / white).astype(np.uint16)
+        Image.fromarray(wall).save(folder / f"{folder.name}-001.png")
+
+    def millimetres(**more):
+        table = ur_fall.read(Settings.parse({"dataset": "ur-fall", "data": tmp_path, **more}))
+        framing = Framing(8, 8, mean=(0, 0, 0), std=(1, 1, 1))
+        return [7000 * read_picture(cell, framing).mean() for cell in table.cells["depth"]]
+
+    assert millimetres() == pytest.approx([4200, 4200], abs=1)
+    assert millimetres(split_version=1) == pytest.approx([4900, 4200], abs=1)
 
 
 def test_ucf101_matches_folders_of_another_case(tmp_path):
