@@ -91,10 +91,9 @@ def torch_device() -> str:
     """Where torch networks run. Without NVIDIA's driver, torch is not imported to find out."""
     try:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
+        import torch
+    except (OSError, ModuleNotFoundError):
         return "cpu"
-    import torch
-
     # TF32 would make a sample's features depend on its batch, and differ from a CPU's.
     torch.backends.cudnn.allow_tf32 = False
     return "cuda" if torch.cuda.is_available() else "cpu"

@@ -15,10 +15,7 @@ from fedweave_core.modality import Modality
 from fedweave_core.samples import MediaFile
 from models.extractors import make_extractor, pretrained
 
-def no_driver(name):
-    raise OSError(name)
-
-pretrained.ctypes = type("WithoutCuda", (), {"CDLL": no_driver})
+pretrained.ctypes = type("WithNvidiasDriver", (), {"CDLL": str})
 cells = {
     "image": MediaFile(Path("a.jpg")),
     "video": MediaFile(Path("a.mov")),
