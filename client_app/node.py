@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from client_app.data.feature_cache import trim_cache
-from client_app.data.loading import Loading, manifest_stamp
+from client_app.data.loading import DataWatch, Loading
 from client_app.data.local_data import LocalData
 from client_app.handlers.by_request import HANDLERS, UPKEEP
 from client_app.hosting import node_hosting
@@ -97,7 +97,7 @@ class Node:
         self.instruction = Instruction()  # on how to split its rows
         self._followed = self.instruction  # by `_data`
         self._loading: Loading | None = None
-        self._stamp: int | None = None
+        self._watch, self._stamp = DataWatch(config), ""
         self._data: LocalData | None = None
         self._bench: Workbench | None = None
         self._summer = Participant(config.node_name)
@@ -151,14 +151,16 @@ class Node:
         return RowWeights(notes.secret.tobytes() if self.lineage.repeats else None)
 
     def _keep_up(self, patience: float | None) -> None:
-        """Load the data, and again when the manifest changes. The old data serves meanwhile."""
+        """Load the data, and again when it changes. The old data serves meanwhile."""
         self._forget_other_split()
-        if not self._loading and (not self._data or manifest_stamp(self.config) != self._stamp):
-            self._loading = Loading(self.settings, self.config, self.instruction)
+        if not self._loading and (not self._data or self._watch.stamp() != self._stamp):
+            self._loading = Loading(
+                self.settings, self.config, self.instruction, self._watch.stamp()
+            )
         if not self._loading or not self._loading.finished_within(0 if self._data else patience):
             return
         finished, self._loading = self._loading, None
-        self._stamp = finished.manifest_stamp
+        self._stamp = finished.stamp
         if self._data and (error := finished.future.exception()):
             log.warning("The changed data cannot be used, so the earlier data stays: %s", error)
         else:

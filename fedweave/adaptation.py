@@ -8,12 +8,13 @@ import numpy as np
 from client_app.data.arrays import align
 from client_app.personal.choice import choose_personal
 from client_app.personal.folds import has_groups_to_spare
-from fedweave.labelled import LabelledSamples, Source, read_labelled
+from fedweave.labelled import LabelledSamples, read_labelled
 from fedweave.prediction import Model, load
 from fedweave_core.errors import DataError, RunError, suggest
 from fedweave_core.features import LabelledFeatures
 from fedweave_core.metrics import Score, score, tally
 from fedweave_core.paths import write_atomically
+from fedweave_core.readers.sources.opening import Source
 from fedweave_core.score_text import counted
 from fedweave_core.stored.personal_file import write_personal
 from fedweave_core.stored.run_layout import MODEL_FILE, PERSONAL_FILE

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast, get_args
 import numpy as np
 
 from client_app.data.arrays import rows_by_owner
-from fedweave.labelled import LabelledSamples, Source, read_experiment, read_labelled
+from fedweave.labelled import LabelledSamples, read_experiment, read_labelled
 from fedweave_core import metrics
 from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.experiment import load_settings
@@ -20,7 +20,12 @@ from fedweave_core.intervals import (
     macro_f1_interval,
     share_interval,
 )
+from fedweave_core.readers.manifest.bookkeeping import names_under
 from fedweave_core.readers.names import unify
+from fedweave_core.readers.sources.kept_values import KEPT_SUFFIX, is_kept_as
+from fedweave_core.readers.sources.opening import Source
+from fedweave_core.readers.sources.python_values import sheet_of_values
+from fedweave_core.readers.sources.wanted import Wanted
 from fedweave_core.samples import Split
 from fedweave_core.score_text import counted, interval_note, named, share, share_within, text_table
 from fedweave_core.settings import Settings
@@ -128,13 +133,16 @@ def _read(model: "Model", source: Source, split: str) -> LabelledSamples:
     settings = load_settings(path) if path and path.suffix.lower() in (".yaml", ".yml") else None
     trained = _training_settings(model)
     if trained and (
-        _data_of(settings) == _data_of(trained) if settings else path and path == trained.data
+        _data_of(settings) == _data_of(trained)
+        if settings
+        else _is_data_of(path or source, trained)
     ):
         settings = trained
         if trained.folds and trained.fold is None and split == "test":
             raise DataError(
-                f"This model was trained on all of {source}. Its cross-validated scores are in "
-                "its report. Evaluate it on other data, or add `--split all` to score these rows."
+                f"This model was trained on all of {path or 'this data'}. Its cross-validated "
+                "scores are in its report. Evaluate it on other data, or add `--split all` to "
+                "score these rows."
             )
     if settings:
         return read_experiment(settings, spec, splits=splits, models_dir=model.models_dir)
@@ -148,8 +156,18 @@ def _training_settings(model: "Model") -> Settings | None:
     return stored_settings(path.parent) if path.is_file() else None
 
 
+def _is_data_of(source: Source, settings: Settings) -> bool:
+    """Values from Python are known by their content."""
+    if isinstance(source, Path):
+        return source == settings.data
+    if not (settings.data and settings.data.suffix == KEPT_SUFFIX):
+        return False
+    sheet = sheet_of_values(source, Wanted.by_settings(settings))
+    return is_kept_as(sheet, settings.data)
+
+
 def _data_of(settings: Settings) -> tuple[object, ...]:
-    return settings.data, settings.dataset, settings.dataset_options
+    return settings.data, settings.sheet, settings.dataset, settings.dataset_options
 
 
 def _predict(model: "Model", features: Features, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -170,10 +188,10 @@ def _predict(model: "Model", features: Features, count: int) -> tuple[np.ndarray
 def _units(samples: LabelledSamples, usable: np.ndarray) -> tuple[str, np.ndarray]:
     """What the intervals take as independent, and a number for each usable sample's."""
     rows, groups = samples.rows[usable], samples.groups[usable]
-    if any(samples.sheet.column("group") or ()):
+    if names_under(samples.sheet, "group"):
         return "groups", groups
-    if column := samples.sheet.column("device"):
-        names, devices = np.unique(np.array(unify(column))[rows], return_inverse=True)
+    if column := names_under(samples.sheet, "device"):
+        names, devices = np.unique(np.array(column)[rows], return_inverse=True)
         if len(names) >= DEVICES_FOR_AN_INTERVAL and "" not in names:
             return "devices", devices
     return "recordings" if len(np.unique(groups)) < len(groups) else "samples", groups

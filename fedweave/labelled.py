@@ -1,12 +1,11 @@
 """Labelled samples in a trained model's terms, for scoring it or adapting it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias, get_args
+from typing import get_args
 
 import numpy as np
-import pandas as pd
 
 from client_app.data.extraction import extract_features
 from fedweave_core.errors import DataError
@@ -14,14 +13,17 @@ from fedweave_core.features import Features
 from fedweave_core.modality import TIMED_KINDS
 from fedweave_core.progress import log
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.readers import read_samples, read_unlabelled
-from fedweave_core.readers.manifest.reader import _given_splits, _headings, _labels, _names
-from fedweave_core.readers.manifest.sheet import Sheet, read_sheet
-from fedweave_core.readers.names import unify
+from fedweave_core.readers import is_manifest, read_samples
+from fedweave_core.readers.manifest.bookkeeping import given_splits, names_under
+from fedweave_core.readers.manifest.labels import read_labels, without_stray_rows
+from fedweave_core.readers.manifest.reader import read_manifest, sheet_of
+from fedweave_core.readers.manifest.sheet import LABEL, Sheet
+from fedweave_core.readers.manifest.unlabelled import samples_for_model
+from fedweave_core.readers.names import class_key, unify
+from fedweave_core.readers.sources.opening import Source, open_source
+from fedweave_core.readers.sources.wanted import Wanted
 from fedweave_core.samples import SampleTable, Split
 from fedweave_core.settings import Settings
-
-Source: TypeAlias = Path | str | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class LabelledSamples:
     labels: np.ndarray  # spelled as in the model's classes, where they are among them
     groups: np.ndarray  # a number for each sample's `group`, or else its recording, or else its row
     rows: np.ndarray  # of `sheet`
-    sheet: Sheet  # the input, as text
+    sheet: Sheet  # the input
     is_split: bool  # whether the input says which rows are for training
 
 
@@ -43,20 +45,17 @@ def read_labelled(
     splits: Collection[Split] | None = None,
     models_dir: Path | None = None,
 ) -> LabelledSamples:
-    """The samples of a manifest with any subset of the model's modalities.
+    """The samples of a source with any subset of the model's modalities.
 
     If it has a `split` column, `splits` says which rows are wanted. None takes them all.
     """
-    source = [source] if isinstance(source, Mapping) else source
-    source = Path(source).expanduser() if isinstance(source, str | Path) else source
-    modalities = {name: sensor.modality for name, sensor in spec.sensors.items()}
-    table, text = read_unlabelled(source, modalities)
-    if isinstance(source, Path):
-        sheet = read_sheet(source, ["label", *_headings(modalities)])  # for its line numbers
-    else:
-        cells = [[cell.strip() for cell in row] for row in text.to_numpy().tolist()]
-        sheet = Sheet("The input", Path(), list(text.columns), cells)
-    labels, given = np.array(_labels(sheet, spec.classes)), _given_splits(sheet)
+    sought = Wanted.by_model(spec)
+    sheet = open_source(source, sought)
+    if sheet.find(sheet.label) is None and sheet.find(LABEL) is not None:
+        sheet = replace(sheet, label=LABEL)
+    sheet = without_stray_rows(sheet, spec.classes)
+    labels = np.array(read_labels(sheet, spec.classes, class_key(spec.classes)))
+    table, given = samples_for_model(sheet, sought.modalities), given_splits(sheet)
     rows = np.array(table.source_rows or range(len(table)), int)
     wanted = _wanted(np.array(given)[rows], splits, sheet) if given else np.arange(len(rows))
     features, rows = extract_features(table, wanted.tolist(), models_dir=models_dir), rows[wanted]
@@ -72,8 +71,7 @@ def read_experiment(
     models_dir: Path | None = None,
 ) -> LabelledSamples:
     """The samples of an experiment's manifest or data set, split as its run would split them."""
-    table = read_samples(settings)
-    sheet, rows = _sheet_of(table, settings)
+    table, sheet, rows = _table_and_sheet(settings)
     if not (shared := {n: m for n, m in table.modalities.items() if n in spec.sensors}):
         raise DataError(f"The experiment has none of the modalities {', '.join(spec.modalities)}.")
     for name, modality in shared.items():
@@ -88,22 +86,22 @@ def read_experiment(
     features = extract_features(
         replace(table, modalities=shared), wanted.tolist(), models_dir=models_dir
     )
-    labels = np.array(unify(table.labels, spec.classes))
+    labels = np.array(unify(table.labels, spec.classes, class_key(spec.classes)))
     groups = np.unique(table.groups or rows, return_inverse=True)[1]
     return LabelledSamples(features, labels[wanted], groups[wanted], rows[wanted], sheet, True)
 
 
-def _sheet_of(table: SampleTable, settings: Settings) -> tuple[Sheet, np.ndarray]:
-    """The manifest, or what a data set has in its place; and each sample's row."""
-    if settings.data and settings.dataset in (None, "manifest"):
-        sheet = read_sheet(settings.data, ["label", *_headings(table.modalities)])
-        return sheet, np.array(table.source_rows)
-    columns = {"label": table.labels, "device": table.devices, "group": table.groups}
+def _table_and_sheet(settings: Settings) -> tuple[SampleTable, Sheet, np.ndarray]:
+    """The samples; their sheet, or what a data set has in its place; and each sample's row."""
+    if is_manifest(settings):
+        sheet = sheet_of(settings)
+        table = read_manifest(sheet, settings, None)
+        return table, sheet, np.array(table.source_rows)
+    table = read_samples(settings)
+    columns = {LABEL: table.labels, "device": table.devices, "group": table.groups}
     given = {heading: cells for heading, cells in columns.items() if cells}
-    rows = list(zip(*given.values(), strict=True))
-    return Sheet(f"The data set {settings.dataset}", Path(), list(given), rows), np.arange(
-        len(rows)
-    )
+    sheet = Sheet(f"The data set {settings.dataset}", Path(), list(given), list(given.values()))
+    return table, sheet, np.arange(len(table))
 
 
 def _wanted(sides: np.ndarray, splits: Collection[Split] | None, sheet: Sheet) -> np.ndarray:
@@ -118,13 +116,13 @@ def _wanted(sides: np.ndarray, splits: Collection[Split] | None, sheet: Sheet) -
 
 def _groups(sheet: Sheet, spec: ModelSpec) -> np.ndarray:
     """A number per row."""
-    keys = [f"row {row}" for row in range(len(sheet.rows))]
+    keys = [f"row {row}" for row in range(len(sheet))]
     for name, sensor in reversed(spec.sensors.items()):
         if sensor.modality.kind in TIMED_KINDS:
-            for row, cell in enumerate(sheet.column(sensor.modality.column or name) or ()):
+            for row, cell in enumerate(sheet.text(sensor.modality.column or name) or ()):
                 if Path(cell).suffix:  # a file, and not a blank or an array from Python
                     keys[row] = f"file {cell}"
-    for row, group in enumerate(_names(sheet, "group") or ()):
+    for row, group in enumerate(names_under(sheet, "group") or ()):
         if group:
             keys[row] = f"group {group}"
     return np.unique(keys, return_inverse=True)[1]

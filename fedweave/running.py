@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from fedweave.completion.local_service import local_service
+from fedweave.flower.round_feed import RoundFeed
 from fedweave_core.errors import SettingsError
 from fedweave_core.experiment import DATA_SETTINGS, load_settings
 from fedweave_core.progress import show_log
+from fedweave_core.readers.sources.kept_values import KEPT_SUFFIX
 from fedweave_core.settings import Settings
 from fedweave_core.stored.run_layout import SETTINGS, SUMMARY
-from server_app.run_folder import fresh_folder
+from server_app.run_folder import OnRound, fresh_folder
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,17 @@ def run(
     out: Path | str | None = None,
     resume: bool = False,
     on: str | None = None,
+    on_round: OnRound | None = None,
     **overrides: Any,
 ) -> RunResult:
     """Train as `fedweave run` does. Each other keyword overrides a setting: `rounds=50`.
 
-    With no experiment this runs the demo or, with `resume`, whatever is in `out`.
+    With no experiment this runs the demo or, with `resume`, whatever is in `out`. `data` may be a
+    DataFrame or arrays. `on_round` is called with each round's line of `metrics.jsonl`.
     """
-    return run_with_overrides(experiment, overrides, out=out, resume=resume, on=on)
+    return run_with_overrides(
+        experiment, overrides, out=out, resume=resume, on=on, on_round=on_round
+    )
 
 
 def run_with_overrides(
@@ -46,6 +52,7 @@ def run_with_overrides(
     out: Path | str | None,
     resume: bool,
     on: str | None,
+    on_round: OnRound | None = None,
 ) -> RunResult:
     """`run`, for overrides whose keys users typed."""
     show_log()
@@ -59,38 +66,55 @@ def run_with_overrides(
             raise SettingsError(
                 f"There is no run in {folder}. Check --out, or name the experiment."
             )
+    if not (on_round is None or callable(on_round)):
+        raise SettingsError("`on_round` must be a function that takes a dict, such as `print`.")
     settings = load_settings(experiment, overrides)
 
     if on not in (None, "local"):
-        return _submit(settings, str(on), folder, resume)
+        if on_round or (settings.data and settings.data.suffix == KEPT_SUFFIX):
+            raise SettingsError(
+                f"A run on '{on}' is on another machine, so it can have neither `on_round` nor "
+                "`data` from Python. Name a file there, and read the run's metrics.jsonl."
+            )
+        return _submit(settings, str(on), folder, resume, None)
     folder = folder.resolve() if folder else fresh_folder()
     try:
         with local_service(settings) as served:
             if on:
-                return _submit(served, on, folder, resume)
-            return RunResult(folder, _run_here(served, folder, resume))
+                return _submit(
+                    served, on, folder, resume, RoundFeed(folder, on_round) if on_round else None
+                )
+            return RunResult(folder, _run_here(served, folder, resume, on_round))
     finally:
         if not out and not any(folder.glob("[!.]*")):
             shutil.rmtree(folder)
 
 
-def _submit(settings: Settings, connection: str, out: Path | None, resume: bool) -> RunResult:
+def _submit(
+    settings: Settings, connection: str, out: Path | None, resume: bool, feed: RoundFeed | None
+) -> RunResult:
     from fedweave.flower.submit import submit
 
-    folder = submit(settings, connection, out=out, resume=resume)
+    folder = submit(
+        settings, connection, out=out, resume=resume, on_line=feed.catch_up if feed else None
+    )
+    if feed:
+        feed.catch_up()
     summary = folder / SUMMARY
     return RunResult(
         folder, json.loads(summary.read_bytes()) if os.access(summary, os.R_OK) else {}
     )
 
 
-def _run_here(settings: Settings, folder: Path, resume: bool) -> dict[str, Any]:
+def _run_here(
+    settings: Settings, folder: Path, resume: bool, on_round: OnRound | None
+) -> dict[str, Any]:
     from client_app.app import app
     from client_app.node import release
     from fedweave.flower.in_process import InProcessGrid
     from server_app.app import conduct
 
     try:
-        return conduct(InProcessGrid(app, [{}]), settings, folder, resume=resume)
+        return conduct(InProcessGrid(app, [{}]), settings, folder, resume=resume, on_round=on_round)
     finally:
         release()

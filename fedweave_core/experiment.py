@@ -1,5 +1,6 @@
 """Resolve settings: defaults, then the experiment file, then overrides."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -99,13 +100,45 @@ def load_settings(
         values = dict(DEMO)
     for key, value in overrides.items():
         _assign(values, key, value)
+    is_path = isinstance(values.get("data"), str | os.PathLike | int | float | None)
+    samples = None if is_path else values.pop("data")
     settings = Settings.parse(values).anchored(relative_to or Path.cwd())
+    if not is_path:
+        settings = _with_values(settings, samples)
     if not settings.dataset and not settings.modalities:
-        raise SettingsError(
-            "Say what the data holds, as in `modalities: {photo: image, note: text}`, "
-            "or name a `dataset`."
-        )
+        settings = _with_modalities_of_folder(settings)
     return settings
+
+
+def _with_values(settings: Settings, samples: Any) -> Settings:
+    from fedweave_core.readers.sources.kept_values import keep
+    from fedweave_core.readers.sources.plain_modalities import modalities_of_values
+    from fedweave_core.readers.sources.python_values import sheet_of_values
+    from fedweave_core.readers.sources.wanted import Wanted
+
+    if settings.dataset:
+        raise SettingsError(f"The `data` of the dataset '{settings.dataset}' must be a path.")
+    sheet = sheet_of_values(samples, Wanted.by_settings(settings))
+    sheet.locate(sheet.label)
+    modalities = settings.modalities or modalities_of_values(sheet)
+    return Settings.parse(settings.plain() | {"data": keep(sheet), "modalities": modalities})
+
+
+def _with_modalities_of_folder(settings: Settings) -> Settings:
+    if not (settings.data and settings.data.is_dir()):
+        absent = (
+            f"{settings.data} does not exist. "
+            if settings.data and not settings.data.exists()
+            else ""
+        )
+        raise SettingsError(
+            f"{absent}Say what the data holds, as in `modalities: {{photo: image, note: text}}`, "
+            "or name a `dataset`. For a table with a column for each number, write "
+            "`modalities: {features: {kind: vector, columns: '*'}}`."
+        )
+    from fedweave_core.readers.sources.plain_modalities import modalities_of_folder
+
+    return settings.model_copy(update={"modalities": modalities_of_folder(settings.data)})
 
 
 def _assign(values: dict[str, Any], key: str, value: Any) -> None:

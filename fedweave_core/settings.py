@@ -22,6 +22,8 @@ class Settings(Schema):
 
     # Data
     data: Path | None = None
+    label: str | None = Field(None, min_length=1, coerce_numbers_to_str=True)
+    sheet: str | None = Field(None, min_length=1, coerce_numbers_to_str=True)
     dataset: str | None = None
     dataset_options: dict[str, Any] = Field(default_factory=dict)
     modalities: dict[str, Modality] = Field(default_factory=dict, max_length=MAX_MODALITIES)

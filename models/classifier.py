@@ -9,6 +9,7 @@ import numpy as np
 from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.modality_sets import nearest_model
+from fedweave_core.progress import log
 from fedweave_core.protocol.model_spec import ModelSpec, Sensor
 from fedweave_core.protocol.start import Start
 from models.fusion import numpy_logits
@@ -34,7 +35,23 @@ def side_by_side(features: Features, spec: ModelSpec) -> tuple[np.ndarray, np.nd
         if name in features.present and features.present[name].any():
             _check_extractor(name, features, spec.sensors[name])
             raw[:, columns], present[:, index] = features.values[name], features.present[name]
+            if spec.sensors[name].modality.columns:
+                _fill_gaps(name, spec.sensors[name], raw[:, columns], present[:, index])
     return raw, present
+
+
+def _fill_gaps(name: str, sensor: Sensor, raw: np.ndarray, present: np.ndarray) -> None:
+    """An empty cell of a wide table counts as its column's mean in training, which says nothing."""
+    gaps = np.isnan(raw)
+    if sensor.usual:
+        np.copyto(raw, np.array(sensor.usual, np.float32), where=gaps)
+    elif (rows := gaps.any(1)).any():
+        raw[rows], present[rows] = 0, False
+        log.warning(
+            "'%s' counts as missing in %d samples that have empty cells. The model has no means to "
+            "put there, as they are private to one device or `privacy-epsilon` is set.",
+            *(name, rows.sum()),
+        )
 
 
 def onnx_inputs(raw: np.ndarray, present: np.ndarray, spec: ModelSpec) -> dict[str, np.ndarray]:

@@ -21,7 +21,7 @@ from server_app.nodes.requests import Requests
 from server_app.own_data import compare_on_own_data
 from server_app.report import write_report
 from server_app.results import store_results, whole_summary
-from server_app.run_folder import RunFolder, claim, fresh_folder, is_finished
+from server_app.run_folder import OnRound, RunFolder, claim, fresh_folder, is_finished
 from server_app.scores.printed import describe
 from server_app.scores.testing import count_hits
 from server_app.summary import Tested, facts_of
@@ -63,6 +63,7 @@ def conduct(
     *,
     resume: bool,
     errand: TrainCandidate | None = None,
+    on_round: OnRound | None = None,
 ) -> dict[str, Any]:
     """Run over any Grid, fill the folder at `path`, and return the summary."""
     lineage, current = (errand.lineage, errand.current) if errand else (None, None)
@@ -74,8 +75,10 @@ def conduct(
             log.info("This run is finished already.")
             write_report(path)
         else:
-            tested = _train(requests, folder, current)
-            if folds := [_run_fold(grid, *run) for run in fold_runs(requests.settings, path)]:
+            tested = _train(requests, folder, on_round, current)
+            if folds := [
+                _run_fold(grid, *run, on_round) for run in fold_runs(requests.settings, path)
+            ]:
                 tested = with_pooled_scores(tested, folds)
             summary = store_results(tested, folder)
         if lineage and current:
@@ -85,7 +88,9 @@ def conduct(
         return summary
 
 
-def _train(requests: Requests, folder: RunFolder, current: Made | None = None) -> Tested:
+def _train(
+    requests: Requests, folder: RunFolder, on_round: OnRound | None, current: Made | None = None
+) -> Tested:
     """Where devices have a `current` model, they get nothing that has not been compared with it."""
     requests.greet()  # the nodes read their data while torch loads here
     from server_app.opening import open_run
@@ -95,20 +100,21 @@ def _train(requests: Requests, folder: RunFolder, current: Made | None = None) -
     fleet = run.summation.fleet
     if run.state.round == 0 and run.state.model.start.closed_form and not current:
         deliver_first_model(fleet, folder, run.state.model.to_file())
-    best = Rounds(run).train()
+    best = Rounds(run, on_round).train()
     counts = count_hits(best.model, run.state.notes.left_out, run.summation)
     own_data = compare_on_own_data(best.model, run.state.notes.left_out, fleet)["own_data"]
     expect_final_model(fleet, folder, best.model.to_file())
     return Tested(best.model, fleet.devices, facts_of(run.state, best, fleet), counts, own_data)
 
 
-def _run_fold(grid: Grid, settings: Settings, path: Path) -> Tested:
+def _run_fold(grid: Grid, settings: Settings, path: Path, on_round: OnRound | None) -> Tested:
     """A fold that is finished already resumes after its last round, and is only tested again."""
     log.info(
         "Cross-validation: fold %s of %s, in %s.", (settings.fold or 0) + 1, settings.folds, path
     )
     with claim(path, settings, resume=True) as folder:
-        tested = _train(Requests(grid, settings), folder)
+        of_fold = on_round and (lambda line: on_round(line | {"fold": settings.fold}))
+        tested = _train(Requests(grid, settings), folder, of_fold)
         store_results(tested, folder)
         return tested
 

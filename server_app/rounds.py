@@ -18,6 +18,7 @@ from models.blending import blended, running_average
 from models.network import initial_network
 from server_app.nodes.device_grid import DeviceGrid
 from server_app.opening import Run
+from server_app.run_folder import OnRound
 from server_app.selection import UNSCORED, Candidate, better, is_hopeless
 from server_app.strategy import as_reply, averaged, cohort_size, make_strategy, pooling_for
 from server_app.training import RoundResult, Training, probe
@@ -34,7 +35,8 @@ MAX_EMPTY_ROUNDS = 10
 class Rounds:
     """Owns what `Strategy.start` lacks: seeded sampling, round numbers and checkpoints."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, on_round: OnRound | None = None) -> None:
+        self._on_round = on_round
         self.run, self.fleet, self.state = run, run.summation.fleet, run.state
         self.settings, self.budget = self.fleet.settings, run.state.notes.privacy
         layout = initial_network(self.fleet.spec, 0, residual=False).layout
@@ -226,6 +228,8 @@ class Rounds:
             }
         if state.round:
             self.run.folder.add_metrics(record)
+            if self._on_round:
+                self._on_round(record)
         else:
             state.notes.start_val_macro_f1 = record.get("val_macro_f1")
 

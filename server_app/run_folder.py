@@ -3,7 +3,7 @@
 import itertools
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -20,6 +20,8 @@ from fedweave_core.settings import Settings
 from fedweave_core.stored.model_file import DamagedFileError
 from fedweave_core.stored.run_layout import CHECKPOINTS, LOCK, METRICS, SETTINGS, SPLIT
 from server_app.checkpoints import Checkpoints
+
+OnRound = Callable[[dict[str, Any]], object]  # takes a line of the metrics
 
 
 def changeable(settings: Settings) -> set[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedweave_core.features import LabelledFeatures
 from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.readers.names import name_key
+from fedweave_core.readers.names import class_key
 from models.classifier import side_by_side
 
 ALMOST_ONE = 0.999  # a trust of exactly 1 marks a real modality
@@ -53,9 +53,10 @@ def align(samples: LabelledFeatures, spec: ModelSpec, completed_trust: float) ->
     for name, completed in samples.features.completed.items():
         if name in spec.sensors:
             trust[completed, spec.modalities.index(name)] = min(completed_trust, ALMOST_ONE)
-    numbers = {name_key(name): number for number, name in enumerate(spec.classes)}
+    key = class_key(spec.classes)
+    numbers = {key(name): number for number, name in enumerate(spec.classes)}
     names, places = np.unique(samples.labels, return_inverse=True)
-    labels = np.array([numbers.get(name_key(name), -1) for name in names.tolist()], int)[places]
+    labels = np.array([numbers.get(key(name), -1) for name in names.tolist()], int)[places]
     unknown = int((present.any(1) & (labels < 0)).sum())
     everything = SampleArrays(
         raw, trust, labels, samples.owners, samples.digests, samples.groups, unknown

@@ -13,6 +13,7 @@ from fedweave_core.progress import log, progress
 from fedweave_core.samples import Cell, MediaFile, SampleTable, Unreadable
 from fedweave_core.unreadable import describe_unreadable, require_mostly_readable
 from models.extractors import Extractor, make_extractor
+from models.extractors.vector import ReadyMade
 
 _SMALL_JOB = 64  # cells
 _MOST_KEPT = 8
@@ -82,6 +83,9 @@ class _Column:
                 self._waiting[key].append(position)
         if not self._waiting:
             return
+        if extractor.modality.columns and type(extractor) is ReadyMade:
+            self._take_as_given(extractor)
+            return
         with open_cache(extractor.fingerprint) as cache:
             total = len(self._waiting)
             self._take_cached(list(self._waiting), cache)
@@ -104,6 +108,13 @@ class _Column:
             if strict:
                 require_mostly_readable(self.name, self.cells, reasons)
             log.warning("%s", describe_unreadable(self.name, self.cells, reasons))
+
+    def _take_as_given(self, extractor: Extractor) -> None:
+        """A wide table's rows are their own features, gaps and all. A cache would be slower."""
+        self.present[:] = [isinstance(cell, np.ndarray) for cell in self.cells]
+        given = np.array([cell for cell in self.cells if isinstance(cell, np.ndarray)])
+        self.values = np.zeros((len(self.cells), given.shape[1]), np.float32)
+        self.values[self.present], self.fingerprint = given, extractor.fingerprint
 
     def _take_cached(self, keys: list[bytes], cache: FeatureCache) -> None:
         for key, vector in cache.read(keys):

@@ -83,5 +83,5 @@ def as_hosted(
 def _magnitude(held: HeldSamples, features: Features) -> float:
     validation = np.flatnonzero(np.array(held.table.splits) == "val")
     skipped = generator(0, "panel").permutation(validation)[_DIGESTED_VALIDATION:]
-    by_row = sum(np.abs(values).sum(1, dtype=float) for values in features.values.values())
+    by_row = sum(np.nansum(np.abs(values), 1, float) for values in features.values.values())
     return float(np.sum(by_row, where=~np.isin(held.rows, skipped)))

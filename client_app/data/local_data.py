@@ -7,6 +7,7 @@ import numpy as np
 
 from client_app.completion.training_data import complete
 from client_app.data.extraction import extract_features
+from client_app.data.gaps import without_gaps
 from client_app.data.hosting import as_hosted, held_samples
 from client_app.data.outliers import name_faulty_rows
 from client_app.data.self_description import declare
@@ -19,7 +20,7 @@ from fedweave_core.protocol.declaration import Declaration
 from fedweave_core.protocol.model_spec import MAX_CLASSES
 from fedweave_core.protocol.name_table import MAX_NAME_BYTES
 from fedweave_core.protocol.split_choice import Instruction
-from fedweave_core.readers.names import name_key
+from fedweave_core.readers.names import label_key
 from fedweave_core.samples import Split
 from fedweave_core.settings import Settings
 
@@ -53,7 +54,7 @@ def gather(
     sources = np.array(table.source_rows or range(len(table)))[rows]
     for name, present in features.present.items():
         if present.any():
-            name_faulty_rows(name, features.values[name][present], sources[present])
+            name_faulty_rows(name, without_gaps(features.values[name][present]), sources[present])
 
     labels, split_of = np.array(table.labels), np.array(table.splits)[rows]
     splits: dict[Split, LabelledFeatures] = {}
@@ -79,13 +80,14 @@ def _check_labels(labels: list[str], settings: Settings, node: NodeConfig) -> No
             f"The data has {len(labels)} different labels; the limit is {MAX_CLASSES}. "
             "Check that `label` holds class names."
         )
-    listed = {name_key(name) for name in settings.classes or labels}
+    key = label_key(settings)
+    listed = {key(name) for name in settings.classes or labels}
     for label in labels:
         if not 0 < len(label.encode()) <= MAX_NAME_BYTES:
             raise DataError(
                 f"The label '{label:.300}' must have 1 to {MAX_NAME_BYTES} bytes. Rename it."
             )
-        if name_key(label) not in listed:
+        if key(label) not in listed:
             # The server reads this error, so a real device names the label in its own log only.
             log.warning("The label '%s' is not in the setting 'classes'.", label)
             private = node_hosting(node).private

@@ -23,7 +23,8 @@ def census(request: Census, bench: Workbench) -> Contribution:
             values, digests = training.features.values[name][rows], training.digests[rows]
             owners = training.owners[rows]
             weights = veil_weights(owners, digests, veil) * bench.row_weights(digests)
-            vectors[slot] = write_scale(*scale_sums(values, owners, weights, least))
+            counts, sums, squares = scale_sums(values, owners, weights, least)
+            vectors[slot] = write_scale(counts[: request.weights_of(name)], sums, squares)
     return Contribution(addends=bench.contribute(request, vectors))
 
 

@@ -11,7 +11,7 @@ from fedweave_core.errors import FedweaveError, without_data
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log
 from fedweave_core.protocol.messages.changes import Changes, CountChanges
-from fedweave_core.readers.names import name_key
+from fedweave_core.readers.names import class_key
 from fedweave_core.settings import Settings
 
 
@@ -30,7 +30,8 @@ def count_changes(request: CountChanges, config: NodeConfig) -> Changes:
         new = ~np.isin(labelled, notes.labelled)
         gone = int((~np.isin(notes.contents, contents)).sum())
 
-    labels = {name_key(label) for label in np.unique(np.array(table.labels)[new]).tolist()}
+    key = class_key(since.spec.classes)
+    labels = {key(label) for label in np.unique(np.array(table.labels)[new]).tolist()}
     sensors = {name for name, own in cells.items() if own[new].any()}
-    known = labels <= set(map(name_key, since.spec.classes)) and sensors <= set(since.spec.sensors)
+    known = labels <= set(map(key, since.spec.classes)) and sensors <= set(since.spec.sensors)
     return Changes(samples=len(table), changed=int(new.sum()) + gone, novel=not known)

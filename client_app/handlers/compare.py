@@ -16,7 +16,7 @@ from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log
 from fedweave_core.protocol.messages.compare import Compare, Compared, Entrant, Result
 from fedweave_core.protocol.split_choice import Instruction
-from fedweave_core.readers.names import name_key
+from fedweave_core.readers.names import class_key
 from fedweave_core.settings import Settings
 from models.classifier import Classifier, side_by_side
 
@@ -76,7 +76,7 @@ def _result(entrant: Entrant, test: _Test, rows: np.ndarray) -> Result:
         classifier = Classifier(spec, entrant.start)
         logits = classifier.logits(entrant.models, classifier.encode(raw[usable], present[usable]))
         predictions[usable] = np.array(spec.classes, object)[logits.argmax(1)]
-    keys = [name_key(name) for name in (*test.labels[chosen].tolist(), *predictions)]
+    keys = list(map(cache(class_key(spec.classes)), (*test.labels[chosen].tolist(), *predictions)))
     names, numbers = np.unique(keys, return_inverse=True)
     counts = tally(numbers[: len(raw)], numbers[len(raw) :], len(names))
     return Result(**score(counts)._asdict())

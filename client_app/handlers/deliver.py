@@ -10,7 +10,9 @@ from fedweave_core.node_config import NodeConfig
 from fedweave_core.progress import log
 from fedweave_core.protocol.messages.deliver import Deliver
 from fedweave_core.protocol.messages.inquire import Holding
-from fedweave_core.readers.manifest.reader import read_for_prediction
+from fedweave_core.readers.manifest.unlabelled import samples_for_model
+from fedweave_core.readers.sources.opening import open_source
+from fedweave_core.readers.sources.wanted import Wanted
 from fedweave_core.stored.model_file import StoredModel
 from models.classifier import Classifier, side_by_side
 
@@ -53,8 +55,10 @@ def _works(model: StoredModel, config: NodeConfig) -> bool:
 def _predict_own_samples(model: StoredModel, config: NodeConfig) -> None:
     """A few of them, in the way of `fedweave predict`."""
     assert config.data
-    modalities = {name: sensor.modality for name, sensor in model.spec.sensors.items()}
-    table = read_for_prediction(config.data, modalities, most_rows=TRIAL_SAMPLES)[0]
+    wanted = Wanted.by_model(model.spec)
+    sheet, modalities = open_source(config.data, wanted), wanted.modalities
+    some = sheet.select(range(0, len(sheet), len(sheet) // TRIAL_SAMPLES + 1))
+    table = samples_for_model(some, modalities)
     rows = range(0, len(table), len(table) // TRIAL_SAMPLES + 1)
     features = extract_features(table, rows, models_dir=config.models_dir, strict=False)
     raw, present = side_by_side(features, model.spec)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from client_app.data.arrays import SampleArrays, rows_by_owner
+from client_app.data.gaps import without_gaps
 from client_app.data.outliers import tamed
 from client_app.learning.veil import lent_rows
 from fedweave_core.protocol.messages.census import LARGEST_FEATURE
@@ -18,16 +19,20 @@ ROWS_AT_ONCE = 8192
 
 def scale_sums(
     values: np.ndarray, owners: np.ndarray, weights: np.ndarray, least: int = 1
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """Weight, sums and sums of squares of one modality, over devices with `least` samples."""
-    count, (sums, squares) = 0.0, np.zeros((2, values.shape[1]))
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each feature's weight, sum and sum of squares, over devices with `least` samples."""
+    counts, sums, squares = np.zeros((3, values.shape[1]))
     for rows in rows_by_owner(owners).values():
         if len(rows) >= least:
-            own = tamed(values[rows]).clip(-LARGEST_FEATURE, LARGEST_FEATURE)
-            count += weights[rows].sum()
+            own = tamed(without_gaps(values[rows])).clip(-LARGEST_FEATURE, LARGEST_FEATURE)
+            if (gaps := np.isnan(values[rows])).any():
+                own[gaps] = 0
+                counts += weights[rows] @ ~gaps
+            else:
+                counts += weights[rows].sum()
             sums += np.einsum("i,ij->j", weights[rows], own)
             squares += np.einsum("i,ij,ij->j", weights[rows], own, own)
-    return count, sums, squares
+    return counts, sums, squares
 
 
 def part_weights(plan: Plan, part: Part, training: SampleArrays, spec: ModelSpec) -> np.ndarray:

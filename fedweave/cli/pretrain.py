@@ -47,7 +47,7 @@ def pretrain(
 
     modality = Modality.parse({"kind": "signal", "rate": rate, "channels": channel or None})
     files = [file for path in recordings for file in _files(path)]
-    reader = ColumnReader(Sheet("The recordings", Path.cwd(), ["file"], [[f] for f in files]))
+    reader = ColumnReader(Sheet("The recordings", Path.cwd(), ["file"], [files]))
     modality, cells = reader.read(modality, files, learn=True)
     tracks = [cell.steps for cell in cells if isinstance(cell, Track)]
     reasons = [cell.reason for cell in cells if isinstance(cell, Unreadable)]

@@ -10,7 +10,7 @@ from fedweave_core.errors import DataError, needs_extra
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log, progress
 from fedweave_core.readers import read_samples
-from fedweave_core.readers.manifest.sheet import read_sheet
+from fedweave_core.readers.sources.csv_file import read_csv
 from fedweave_core.samples import MediaFile
 from fedweave_core.settings import Settings
 
@@ -59,7 +59,7 @@ def write_captions(settings: Settings, out: Path, *, model: str, template: str |
 def _read(path: Path) -> dict[str, str]:
     if not path.exists():
         return {}
-    sheet = read_sheet(path, HEADINGS)
+    sheet = read_csv(path, HEADINGS)
     if len(sheet.headings) != len(HEADINGS):
         raise DataError(f"{path} exists and is not a file of captions. Choose another --out.")
     return dict(zip(sheet.require("image"), sheet.require("caption"), strict=True))

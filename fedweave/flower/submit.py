@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +15,20 @@ from fedweave_core.settings import Settings
 if TYPE_CHECKING:
     from fedweave.flower.control_api import ControlApi
 
+OnLine = Callable[[], None]  # called whenever the log moves on
+
 _FOLDER_LINE = re.compile(r"Run folder: (.+)")
 _FLOWER_PREAMBLE = re.compile(r"^\w+ failed with exception: ")
 
 
-def submit(settings: Settings, connection: str, *, out: Path | None, resume: bool) -> Path:
+def submit(
+    settings: Settings,
+    connection: str,
+    *,
+    out: Path | None,
+    resume: bool,
+    on_line: OnLine | None = None,
+) -> Path:
     """Run on a SuperLink connection, or on a private simulation for `local`.
 
     Returns the run folder, which is on the link's machine.
@@ -31,7 +41,7 @@ def submit(settings: Settings, connection: str, *, out: Path | None, resume: boo
     if connection == "local":
         size = simulation_size()
         with local_superlink() as address, link_at(address) as link:
-            return follow(link, link.start(build_app(), config, size))
+            return follow(link, link.start(build_app(), config, size), on_line)
     with link_named(connection) as link:
         run_id = link.start(build_app(), config)
         try:
@@ -46,14 +56,14 @@ def run_config(settings: Settings, *, out: Path | None, resume: bool) -> dict[st
     return {"settings": json.dumps(settings.plain()), "out": str(out or ""), "resume": resume}
 
 
-def follow(link: "ControlApi", run_id: int) -> Path:
+def follow(link: "ControlApi", run_id: int, on_line: OnLine | None = None) -> Path:
     """Show a run's log until it ends, and return its folder. Raises RunError if it failed."""
-    if not (folder := show_to_the_end(link, run_id)):
+    if not (folder := show_to_the_end(link, run_id, on_line)):
         raise RunError(f"Run {run_id} completed, but its log does not name a run folder.")
     return folder
 
 
-def show_to_the_end(link: "ControlApi", run_id: int) -> Path | None:
+def show_to_the_end(link: "ControlApi", run_id: int, on_line: OnLine | None = None) -> Path | None:
     """As `follow`, for a run that need not have a folder."""
     folder, explained = None, False
     for line in link.log(run_id):
@@ -63,6 +73,8 @@ def show_to_the_end(link: "ControlApi", run_id: int) -> Path | None:
             log.info("%s", line)
         if not folder and (found := _FOLDER_LINE.search(line)):
             folder = Path(found[1])
+        if on_line:
+            on_line()
     if failure := link.failure(run_id):
         reason = _FLOWER_PREAMBLE.sub("", failure)
         raise RunError(reason if explained else f"The run failed: {reason}")

@@ -7,13 +7,13 @@ from typing import Any
 import pandas as pd
 from rapidfuzz.distance import OSA
 
-from fedweave.labelled import Source
 from fedweave.prediction.loose_files import is_manifest, rows_of_files
 from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
 from fedweave_core.readers import read_unlabelled
-from fedweave_core.readers.manifest.reader import _headings
 from fedweave_core.readers.names import heading_key
+from fedweave_core.readers.sources.opening import Source
+from fedweave_core.readers.sources.wanted import headings_of
 from fedweave_core.samples import SampleTable
 
 _OWN_HEADINGS = {"label", "split", "device", "group", "start", "end", "file", "prediction"}
@@ -23,7 +23,7 @@ def read_inputs(
     samples: Source, modalities: dict[str, Modality], sensor: str | None = None
 ) -> tuple[SampleTable, pd.DataFrame]:
     """The samples, and the input's rows as text. `sensor` names the modality of loose files."""
-    headings = _headings(modalities)
+    headings = headings_of(modalities)
     if isinstance(samples, str | Path):
         path = Path(samples).expanduser()
         if sensor or not is_manifest(path, modalities):

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from fedweave_core.errors import DataError, suggest
 from fedweave_core.modality import Modality
-from fedweave_core.readers.manifest.sheet import SEPARATORS, read_sheet
 from fedweave_core.readers.names import heading_key
 from fedweave_core.readers.signals.numbers import read_numbers
 from fedweave_core.readers.signals.recording import Recording
+from fedweave_core.readers.sources.csv_file import SEPARATORS, read_csv
 
 _SUFFIXES = {
     "image": "jpg jpeg png heic heif avif webp tif tiff gif bmp ppm pgm jp2",
@@ -70,7 +70,7 @@ def rows_of_files(
 def _holds_words(path: Path, heading: str) -> bool:
     """A recording may well have a channel that is named as its sensor is."""
     try:
-        cells = read_sheet(path, [heading]).require(heading)
+        cells = read_csv(path, [heading]).require(heading)
     except DataError:
         return False
     return 2 * sum(not re.fullmatch(r"[-+\d.,eE]*", cell) for cell in cells) > sum(map(bool, cells))

@@ -10,12 +10,12 @@ from scipy.special import softmax
 from client_app.data.arrays import rows_by_owner
 from client_app.data.extraction import extract_features
 from fedweave.evaluation import evaluate
-from fedweave.labelled import Source
 from fedweave.prediction.inputs import read_inputs
 from fedweave.prediction.timeline import Stretch, single_windows, stretches, with_windows
 from fedweave_core.errors import DataError
 from fedweave_core.features import Features
 from fedweave_core.progress import log, show_log
+from fedweave_core.readers.sources.opening import Source
 from fedweave_core.samples import SampleTable
 from fedweave_core.stored.model_file import StoredModel
 from fedweave_core.stored.personal_file import Personal, read_personal

@@ -18,12 +18,23 @@ from fedweave_core.errors import FedweaveError, SettingsError
 from fedweave_core.experiment import load_settings, read_yaml
 from fedweave_core.plugins import load_plugin
 from fedweave_core.readers import read_samples
+from fedweave_core.readers.sources.stamp import data_stamp
 from fedweave_core.schema import Int, Schema, setting_name
 from fedweave_core.settings import Settings
 from fedweave_core.simulation.partition import partition
 
 MAX_RUNS = 10_000
-_DATA_SETTINGS = {"data", "dataset", "dataset_options", "modalities", "classes", "folds", "fold"}
+_DATA_SETTINGS = {
+    "data",
+    "label",
+    "sheet",
+    "dataset",
+    "dataset_options",
+    "modalities",
+    "classes",
+    "folds",
+    "fold",
+}
 
 
 class SweepFile(Schema):
@@ -77,7 +88,7 @@ def plan_sweep(path: Path, overrides: Mapping[str, Any]) -> list[Combination]:
                 chosen = deepcopy(file.settings | variant | point)
                 settings = load_settings(experiment, chosen, relative_to=path.parent)
                 settings = load_settings(settings, deepcopy(overrides))
-            stem = _digest(settings, manifest_digest(settings.data))
+            stem = _digest(settings, manifest_digest(settings.data, settings.dataset))
             runs = {
                 f"{stem}-seed{seed}": settings.model_copy(update={"seed": seed})
                 for seed in file.seeds or [settings.seed]
@@ -149,7 +160,9 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _manifest_digest(data: Path | None) -> str:
+def _manifest_digest(data: Path | None, dataset: str | None) -> str:
+    if data and data.is_dir() and not dataset:
+        return data_stamp(data)
     if not data or not data.is_file():
         return ""
     with data.open("rb") as file:

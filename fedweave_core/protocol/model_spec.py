@@ -18,6 +18,7 @@ class Sensor(Record):
     modality: Modality
     features: int = Field(gt=0, le=MAX_FEATURES)
     fingerprint: str
+    usual: list[float] | None = None  # what stands in for a wide table's empty cells
 
 
 class ModelSpec(Record):
@@ -29,6 +30,7 @@ class ModelSpec(Record):
     width: int
     tokens: int
     masking: bool
+    label: str | None = None  # the heading of the labels, if the experiment named one
 
     @property
     def modalities(self) -> list[str]:

@@ -136,6 +136,7 @@ def mean_and_scale(
     count: float | np.ndarray, sums: np.ndarray, squares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and the factor that gives unit variance. A constant feature gets factor 0."""
+    count = np.where(count > 0, count, 1)  # a wide table's column may be empty throughout
     mean = sums / count
     variance = squares / count - mean**2
     # Below this, the variance is float32 rounding in the features or float64 rounding here.

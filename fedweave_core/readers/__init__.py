@@ -1,9 +1,8 @@
 """From files to a sample table: a user's manifest, a public data set or a plug-in reader."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fedweave_core.errors import DataError, SettingsError, suggest
 from fedweave_core.modality import Modality, with_sound
@@ -14,6 +13,8 @@ from fedweave_core.settings import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from fedweave_core.readers.sources.opening import Source
 
 DATASETS = {
     name: f"fedweave_core.readers.datasets.{name.replace('-', '_')}:read"
@@ -39,11 +40,11 @@ def read_samples(
     It is split by the fleet's `instruction`, or else as before the fleet has chosen.
     """
     instruction = (instruction or Instruction()) if own_device else None
-    is_manifest = settings.dataset in (None, "manifest")
-    if is_manifest or (own_device and settings.data and settings.data.suffix.lower() == ".csv"):
-        from fedweave_core.readers.manifest.reader import read_manifest
+    is_table = settings.data and settings.data.suffix.lower() in (".csv", ".xlsx")
+    if is_manifest(settings) or (own_device and is_table):
+        from fedweave_core.readers.manifest.reader import read_manifest, sheet_of
 
-        return read_manifest(settings, instruction)
+        return read_manifest(sheet_of(settings), settings, instruction)
 
     from fedweave_core.readers.splits.for_dataset import split_table
 
@@ -53,13 +54,21 @@ def read_samples(
     return _select(table, settings.modalities or table.modalities)
 
 
+def is_manifest(settings: Settings) -> bool:
+    """Whether `data` is the user's own, and needs no reader of a data set."""
+    return settings.dataset in (None, "manifest")
+
+
 def read_unlabelled(
-    source: "Path | pd.DataFrame | Sequence[Mapping[str, Any]]", modalities: dict[str, Modality]
+    source: "Source", modalities: dict[str, Modality]
 ) -> "tuple[SampleTable, pd.DataFrame]":
     """Samples to predict, from any subset of `modalities`, and the input rows as text."""
-    from fedweave_core.readers.manifest.reader import read_for_prediction
+    from fedweave_core.readers.manifest.unlabelled import samples_for_model, text_frame
+    from fedweave_core.readers.sources.opening import open_source
+    from fedweave_core.readers.sources.wanted import Wanted
 
-    return read_for_prediction(source, modalities)
+    sheet = open_source(source, Wanted(modalities))
+    return samples_for_model(sheet, modalities), text_frame(sheet)
 
 
 def _check_table(table: object, settings: Settings) -> None:

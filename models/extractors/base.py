@@ -12,6 +12,7 @@ import numpy as np
 
 from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.modality import Modality
+from fedweave_core.readers.names import heading_key
 from fedweave_core.samples import Cell, Unreadable
 from fedweave_core.schema import Schema
 from models.extractors import weights
@@ -46,6 +47,8 @@ class Extractor:
         facts = [self.modality.kind, self.version, self.options.plain(), self.identity()]
         if self.modality.kind == "signal":
             facts += [self.modality.rate, self.modality.channels]
+        if self.modality.columns:
+            facts.append(list(map(heading_key, self.modality.columns)))
         if not self._is_built_in:  # editing a plug-in must not bring back its old features
             facts.append(_source_code(type(self)))  # type: ignore[arg-type]
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

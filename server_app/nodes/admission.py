@@ -34,6 +34,7 @@ def agree(declarations: Sequence[Declaration], settings: Settings) -> ModelSpec:
         width=settings.width,
         tokens=settings.tokens,
         masking=settings.masking,
+        label=settings.label,
     )
 
 

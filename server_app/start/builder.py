@@ -12,7 +12,13 @@ from models.linear_start import Scaling, Solution, assemble_start, solution_in
 from models.start_selection import Trials, choose_solution
 from server_app.checkpoints import Checkpoints
 from server_app.privacy import Budget, private_start
-from server_app.start.census import CensusResult, Summable, choose_classes, take_census
+from server_app.start.census import (
+    CensusResult,
+    Summable,
+    choose_classes,
+    take_census,
+    with_usual_values,
+)
 from server_app.start.solve import solved_by_owners
 from server_app.start.statistics import Statistics, extend_statistics
 from server_app.start.trial import fleet_judge
@@ -42,7 +48,9 @@ class StartBuilder:
         sums = self._summable(set(fleet.devices), fleet.spec.modalities)
         census = take_census(self.summation, sums, measure=not self.private)
         classes, left_out = choose_classes(census, fleet.settings)
-        fleet.spec = fleet.spec.model_copy(update={"classes": classes})
+        fleet.spec = with_usual_values(
+            fleet.spec.model_copy(update={"classes": classes}), census.scaling
+        )
         statistics = Statistics(fleet.spec, census.scaling, left_out)
         wanted = self.private or self.closed_form
         if wanted and not self._extend(statistics, census, sums, census.scaling):

@@ -16,7 +16,7 @@ from fedweave_core.protocol.moments import mean_and_scale
 from fedweave_core.protocol.name_table import read_table
 from fedweave_core.protocol.planning import completed, incomplete, joinable
 from fedweave_core.protocol.policy import MIN_CLASS_SAMPLES, MIN_SUMMED_SAMPLES, Policy
-from fedweave_core.readers.names import name_key
+from fedweave_core.readers.names import Key, label_key
 from fedweave_core.settings import Settings
 from models.linear_start import Scaling
 from server_app.sums.coverage import SamplesBySet
@@ -69,17 +69,18 @@ class CensusResult:
 
     counts: Mapping[str, Mapping[str, float]]  # by class, then by selection
     scaling: Scaling
+    key: Key  # equal for the spellings of a class
 
     def classes_in(
         self, sums: Summable, classes: Sequence[str], policy: Policy
     ) -> dict[str, list[int]]:
         """By selection, the numbers of the classes that have enough samples for a sum."""
-        found = {name_key(name): counts for name, counts in self.counts.items()}
+        found = {self.key(name): counts for name, counts in self.counts.items()}
         least = MIN_SUMMED_SAMPLES if policy.hides_devices else 1
         admitted = {
             number: own
             for number, name in enumerate(classes)
-            if (own := found.get(name_key(name))) and policy.admits_class(own[ALL], own[TRAINING])
+            if (own := found.get(self.key(name))) and policy.admits_class(own[ALL], own[TRAINING])
         }
         return {
             name: [number for number, own in admitted.items() if own[sums.key(name)] >= least]
@@ -114,11 +115,14 @@ def take_census(summation: Summation, sums: Sequence[Summable], *, measure: bool
     for name in least:
         if total := totals.get(request.scale_slot(name).name):
             scaling = scaling.standardising(
-                fleet.spec, name, *mean_and_scale(*read_scale(total.values))
+                fleet.spec,
+                name,
+                *mean_and_scale(*read_scale(total.values, request.weights_of(name))),
             )
-    by_class = _by_class(totals[CLASSES].values)
+    key = label_key(fleet.settings, fleet.spec.classes)
+    by_class = _by_class(totals[CLASSES].values, key)
     counts = {n: dict(zip(selections, c.tolist(), strict=True)) for n, c in by_class.items()}
-    return CensusResult(counts, scaling)
+    return CensusResult(counts, scaling, key)
 
 
 def choose_classes(census: CensusResult, settings: Settings) -> tuple[list[str], list[str]]:
@@ -127,8 +131,8 @@ def choose_classes(census: CensusResult, settings: Settings) -> tuple[list[str],
     enough = sorted(
         n for n, own in census.counts.items() if policy.admits_class(own[ALL], own[TRAINING])
     )
-    keys = set(map(name_key, enough))
-    rare = [n for n in settings.classes or sorted(census.counts) if name_key(n) not in keys]
+    keys = set(map(census.key, enough))
+    rare = [n for n in settings.classes or sorted(census.counts) if census.key(n) not in keys]
     if len(enough) < 2 and not settings.classes:
         problem = f"Training needs two or more classes, and the data has {enough or 'none'}"
         if policy.hides_devices and rare:
@@ -138,6 +142,16 @@ def choose_classes(census: CensusResult, settings: Settings) -> tuple[list[str],
     return settings.classes or enough, rare
 
 
+def with_usual_values(spec: ModelSpec, scaling: Scaling) -> ModelSpec:
+    """`spec` with the measured means of its wide tables, which then fill their empty cells."""
+    sensors = {
+        name: sensor.model_copy(update={"usual": scaling.mean[spec.columns[name]].tolist()})
+        for (name, sensor), measured in zip(spec.sensors.items(), scaling.scaled, strict=True)
+        if measured and sensor.modality.columns
+    }
+    return spec.model_copy(update={"sensors": spec.sensors | sensors})
+
+
 def _least_samples(rows: Mapping[str, int], held: SamplesBySet) -> int:
     """Tiny devices are measured only where the fleet mostly consists of them."""
     larger = {device: count for device, count in rows.items() if count >= SCALE_SAMPLES}
@@ -145,7 +159,7 @@ def _least_samples(rows: Mapping[str, int], held: SamplesBySet) -> int:
     return SCALE_SAMPLES if enough else 1
 
 
-def _by_class(total: np.ndarray) -> dict[str, np.ndarray]:
+def _by_class(total: np.ndarray, key: Key) -> dict[str, np.ndarray]:
     """Spellings of one class are joined, as they are within a manifest."""
     try:
         by_spelling = read_table(total)
@@ -153,7 +167,7 @@ def _by_class(total: np.ndarray) -> dict[str, np.ndarray]:
         by_spelling = None
     spellings: dict[str, list[str]] = defaultdict(list)
     for name in sorted(by_spelling or ()):
-        spellings[name_key(name)].append(name)
+        spellings[key(name)].append(name)
     if by_spelling is None or len(spellings) > MAX_CLASSES:
         raise DataError(
             f"The devices have over {MAX_CLASSES:,} different labels between them, or one of them "

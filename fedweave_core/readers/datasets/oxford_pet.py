@@ -48,9 +48,9 @@ def read(settings: Settings) -> SampleTable:
 
 
 def _captions(path: Path, stems: list[str]) -> list[Cell]:
-    from fedweave_core.readers.manifest.sheet import read_sheet
+    from fedweave_core.readers.sources.csv_file import read_csv
 
-    sheet = read_sheet(path, ["image", "caption"])
+    sheet = read_csv(path, ["image", "caption"])
     images, texts = sheet.require("image"), sheet.require("caption")
     captions = {Path(image).stem: text for image, text in zip(images, texts, strict=True)}
     if captions.keys().isdisjoint(stems):

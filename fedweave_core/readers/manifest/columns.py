@@ -42,7 +42,7 @@ class ColumnReader:
             return modality, [None if v is None else _text(v) for v in values]
         values = [None if isinstance(v, str) and v.lower() in BLANKS else v for v in values]
         if modality.kind == "signal":
-            labels = self._sheet.column("label") if learn else None
+            labels = self._sheet.text(self._sheet.label) if learn else None
             modality, tracks = self._signals.read(modality, values, learn=learn, labels=labels)
             return modality, list(tracks)
         if modality.kind == "vector":

@@ -9,6 +9,8 @@ from fedweave_core.progress import log
 from fedweave_core.protocol.split_choice import HELD_OUT, Instruction
 from fedweave_core.readers.manifest.contents import Contents
 from fedweave_core.readers.manifest.copies import Copies
+from fedweave_core.readers.manifest.naming_text import naming_text
+from fedweave_core.readers.manifest.number_columns import Numbers
 from fedweave_core.readers.manifest.sheet import Sheet
 from fedweave_core.readers.manifest.units import Unit, name_units
 from fedweave_core.readers.manifest.windows import UNCUT, Span
@@ -26,6 +28,7 @@ class Splitter:
     """The columns are by row. Sample i was cut from `rows[i]`, at `spans[i]`."""
 
     sheet: Sheet
+    numbers: Numbers | None  # of a wide table
     contents: Contents
     timed: list[str]  # modalities
     labels: list[str]
@@ -48,7 +51,8 @@ class Splitter:
             names = version_1.name_units(self.contents, cut, None)
             joined = self.groups and version_1.name_units(self.contents, cut, self.groups)
             return [Unit(n, joined[r] if joined else "", frozenset()) for r, n in enumerate(names)]
-        return name_units(self.sheet, self.contents.file_digest, self.devices, self.groups)
+        text = naming_text(self.sheet, self.numbers)
+        return name_units(text, self.contents.file_digest, self.devices, self.groups)
 
     @cached_property
     def recordings(self) -> list[str] | None:
@@ -116,8 +120,8 @@ class Splitter:
         originals = {self.rows[index]: found[index] for index in sorted(found)}
         if not originals:
             return 0
-        lines = self.sheet.lines or range(1, len(self.labels) + 1)
-        pairs = [f"line {lines[row]} repeats line {lines[of]}" for row, of in originals.items()]
+        place = self.sheet.place
+        pairs = [f"{place(row)} repeats {place(of)}" for row, of in originals.items()]
         named = ", ".join(pairs[:_NAMED]) + ", and so on" * (len(pairs) > _NAMED)
         for side in (side for side in HELD_OUT if side in emptied):
             raise DataError(

@@ -19,12 +19,12 @@ from fedweave_core.readers.manifest.contents import (
     without_placeholders,
 )
 from fedweave_core.readers.manifest.locate import Locator
+from fedweave_core.readers.manifest.naming_text import DIGEST
 from fedweave_core.readers.manifest.sheet import Sheet
 from fedweave_core.readers.names import heading_key, name_key
 from fedweave_core.readers.spelling import BLANKS
 from fedweave_core.readers.splits.facts import connect, places_by
 
-_BOOKKEEPING = {"label", "device", "split", "group", "start", "end"}
 _SUFFIX = re.compile(r'\.[a-z][a-z0-9]{1,4}"?$', re.IGNORECASE)
 _PICTURE = re.compile(r'\.(jpe?g|png|gif|bmp|webp|tiff?|hei[cf])"?$', re.IGNORECASE)
 _ID_OR_TIME = re.compile(r"(?=.*\d)[\w-]+|(?=.*:)[\d\-:/ TZ.+]+")
@@ -46,8 +46,8 @@ def name_units(
     devices: Sequence[str] | None,
     groups: Sequence[str] | None,
 ) -> list[Unit]:
-    """The unit of each row."""
-    namer, blanks = _Namer(sheet, file_digest), [""] * len(sheet.rows)
+    """The unit of each row. The sheet holds only text."""
+    namer, blanks = _Namer(sheet, file_digest), [""] * len(sheet)
     found: dict[int, Unit] = {}
     keys = [group and f"group {name_key(group)}" for group in groups or blanks]
     for rows in places_by(devices or blanks).values():
@@ -66,17 +66,18 @@ class _Namer:
     def __init__(self, sheet: Sheet, file_digest: Callable[[Path], str]) -> None:
         self._sheet, find = sheet, Locator(sheet.folder).find
         keys = list(map(heading_key, sheet.headings))
-        self._content = {place: key for place, key in enumerate(keys) if key not in _BOOKKEEPING}
+        self._columns = [list(column) for column in sheet.columns]
+        self._content = {p: key for p, key in enumerate(keys) if not sheet.is_bookkeeping(key)}
         self._cuts = [place for place, key in enumerate(keys) if key in ("start", "end")]
         self._is_file = cache(self._names_a_file)
         self._digest = cache(lambda text: _LAST + (file_digest(find(text)) or text_digest(text)))
 
     def of(self, rows: Sequence[int], groups: Sequence[str]) -> list[Unit]:
         """The unit of each of the `rows`, which have these `groups`."""
-        table = [self._sheet.rows[row] for row in rows]
+        table = [[column[row] for row in rows] for column in self._columns]
         columns = [
-            ["" if len(r[p]) < 8 and r[p].lower() in BLANKS else r[p] for r in table]
-            for p in self._content
+            ["" if len(cell) < 8 and cell.lower() in BLANKS else cell for cell in table[place]]
+            for place in self._content
         ]
         files = [[cell if self._is_file(cell) else "" for cell in own] for own in columns]
         texts = [["" if self._is_file(cell) else cell for cell in own] for own in columns]
@@ -84,7 +85,7 @@ class _Namer:
         words = _words(texts, len(rows), has_files=bool(files))
         digests = [[cell and self._digest(cell) for cell in own] for own in files]
 
-        is_cut = [any(row[place] for place in self._cuts) for row in table]
+        is_cut = [any(table[place][row] for place in self._cuts) for row in range(len(rows))]
         recordings, own_files = [], []
         for paths, own in zip(files, digests, strict=True):
             cut = [c and not _PICTURE.search(path) for c, path in zip(is_cut, paths, strict=True)]
@@ -114,7 +115,7 @@ class _Namer:
         return list(map(Unit, units, joined, headings or [frozenset()] * len(rows)))
 
     def _names_a_file(self, text: str) -> bool:
-        if not 0 < len(text) <= _LONGEST_PATH or "\n" in text:
+        if not 0 < len(text) <= _LONGEST_PATH or "\n" in text or text.startswith(DIGEST):
             return False
         path = os.path.join(self._sheet.folder, text)  # noqa: PTH118 (pathlib is slow)
         return bool(_SUFFIX.search(text)) or os.path.isfile(path)  # noqa: PTH113

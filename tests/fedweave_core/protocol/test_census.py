@@ -31,7 +31,7 @@ def test_a_false_table_is_refused():
 
 def test_scales_of_any_size_add_up_in_whole_numbers():
     values = np.array([1e-9, -3.25, 1e17])
-    digits = write_scale(2.5, values, values**2)
-    count, sums, squares = read_scale(3 * digits)
+    digits = write_scale([2.5], values, values**2)
+    count, sums, squares = read_scale(3 * digits, 1)
     assert (digits == digits.round()).all() and np.abs(digits).max() < 2**32
-    np.testing.assert_allclose([count, *sums, *squares], [7.5, *3 * values, *3 * values**2], 1e-9)
+    np.testing.assert_allclose([*count, *sums, *squares], [7.5, *3 * values, *3 * values**2], 1e-9)

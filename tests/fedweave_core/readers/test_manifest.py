@@ -6,6 +6,7 @@ from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.modality import Modality
 from fedweave_core.readers import read_unlabelled
 from fedweave_core.readers.manifest import sheet
+from fedweave_core.readers.sources import csv_file
 from fedweave_core.samples import MediaFile, Unreadable
 
 NOTE = {"note": "text"}
@@ -61,7 +62,7 @@ def test_a_bad_manifest_is_named_with_its_line(read, text, message):
     ("limit", "message"), [("MAX_ROWS", "over 3 rows"), ("MAX_BYTES", "Move long cells")]
 )
 def test_too_large_a_manifest_is_refused(read, monkeypatch, limit, message):
-    monkeypatch.setattr(sheet, limit, 3)
+    monkeypatch.setattr(sheet if limit == "MAX_ROWS" else csv_file, limit, 3)
     with pytest.raises(DataError, match=message):
         read(CLEAN, NOTE)
 

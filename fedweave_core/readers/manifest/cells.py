@@ -1,0 +1,54 @@
+"""From a sheet's columns to the cells of its samples."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fedweave_core.errors import DataError
+from fedweave_core.modality import Modality
+from fedweave_core.readers.manifest.bookkeeping import spans_of
+from fedweave_core.readers.manifest.columns import ColumnReader, Whole
+from fedweave_core.readers.manifest.number_columns import Numbers
+from fedweave_core.readers.manifest.sheet import Sheet
+from fedweave_core.readers.manifest.wide import is_offered, wide_vectors
+from fedweave_core.readers.manifest.windows import Cutter, Span
+from fedweave_core.readers.sources.wanted import headings_of
+from fedweave_core.samples import Cell
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A sheet's modality columns, whole by row and cut by sample."""
+
+    modalities: dict[str, Modality]
+    wholes: dict[str, list[Whole]]
+    cells: dict[str, list[Cell]]
+    rows: list[int]
+    spans: list[Span]
+
+
+def read_and_cut(
+    sheet: Sheet, modalities: Mapping[str, Modality], numbers: Numbers, *, learn: bool
+) -> Cut:
+    """With `learn`, the data decides what the modalities leave open, such as a signal's rate."""
+    if not any(is_offered(sheet, name, modality) for name, modality in modalities.items()):
+        raise DataError(
+            f"{sheet.name} has none of the columns {', '.join(headings_of(modalities)):.300}. "
+            f"Its headings are: {', '.join(sheet.headings):.300}"
+        )
+    reader, resolved, wholes = ColumnReader(sheet), dict(modalities), {}
+    for name, modality in modalities.items():
+        if modality.columns:
+            wholes[name] = wide_vectors(sheet, name, modality.columns, numbers)
+        else:
+            values = sheet.column(modality.column or name) or [None] * len(sheet)
+            resolved[name], wholes[name] = reader.read(modality, values, learn=learn)
+
+    cutter = Cutter(resolved)
+    cut = Cut(resolved, wholes, {name: [] for name in wholes}, [], [])
+    for row, span in enumerate(spans_of(sheet, resolved)):
+        for covered, cells in cutter.cut({n: column[row] for n, column in wholes.items()}, span):
+            cut.rows.append(row)
+            cut.spans.append(covered)
+            for name, cell in cells.items():
+                cut.cells[name].append(cell)
+    return cut

@@ -1,0 +1,34 @@
+"""A sheet's samples as a trained model takes them: nothing is learned, and nothing is split."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from fedweave_core.modality import Modality
+from fedweave_core.readers.manifest.cells import read_and_cut
+from fedweave_core.readers.manifest.number_columns import number_columns
+from fedweave_core.readers.manifest.sheet import Sheet, as_text
+from fedweave_core.samples import SampleTable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def samples_for_model(sheet: Sheet, modalities: Mapping[str, Modality]) -> SampleTable:
+    """At least one sample for every row."""
+    cut = read_and_cut(sheet, modalities, number_columns(sheet), learn=False)
+    count = len(cut.rows)
+    return SampleTable(
+        dict(modalities),
+        cut.cells,
+        [""] * count,
+        ["test"] * count,
+        source_rows=cut.rows,
+        spans=cut.spans,
+    )
+
+
+def text_frame(sheet: Sheet) -> "pd.DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(dict(enumerate(map(as_text, sheet.columns))), dtype=str)
+    return frame.set_axis(sheet.headings, axis=1)

@@ -1,0 +1,1 @@
+"""Each way in gives the same Sheet: a table, a folder of classes, logs, or Python values."""

@@ -1,0 +1,100 @@
+"""What the folders above a file say of it: its split, its class, its sensor and its group."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedweave_core.errors import DataError
+from fedweave_core.readers.names import SPLIT_WORDS, class_key, heading_key
+from fedweave_core.readers.sources.files import Parts
+
+_SPLIT_LEVELS = 3
+
+
+@dataclass(frozen=True)
+class Place:
+    """What a folder's path says. The folders that are not yet understood are `others`."""
+
+    others: Parts
+    split: str = ""
+    label: str = ""
+    sensor: str = ""
+
+
+def read_layout(
+    root: Path, folders: Collection[Parts], sensors: Collection[str], classes: Sequence[str]
+) -> dict[Parts, Place]:
+    """The place of each folder that lies in a class. `sensors` may have folders of their own."""
+    places = {folder: Place(folder) for folder in folders if folder}
+    places = _with_splits(_with_sensors(places, sensors))
+    level = _class_level(root, [place.others for place in places.values()], classes)
+    return {
+        folder: replace(place, label=place.others[level], others=_without(place.others, level))
+        for folder, place in places.items()
+        if len(place.others) > level
+    }
+
+
+def _with_sensors(places: dict[Parts, Place], sensors: Collection[str]) -> dict[Parts, Place]:
+    named = {heading_key(sensor): sensor for sensor in sensors}
+    for folder in places:
+        found = [level for level, name in enumerate(folder) if heading_key(name) in named]
+        if found and len(folder) > 1:  # a folder with none above it is a class, whatever its name
+            sensor = named[heading_key(folder[found[-1]])]
+            places[folder] = Place(_without(folder, found[-1]), sensor=sensor)
+    return places
+
+
+def _with_splits(places: dict[Parts, Place]) -> dict[Parts, Place]:
+    """A lone `train` beside `bus` and `car` is a class."""
+    for level in reversed(range(_SPLIT_LEVELS)):
+        deep = [place.others for place in places.values() if len(place.others) > max(level, 1)]
+        sides = {_side(others[level]) for others in deep}
+        if sides and (len(sides - {""}) > 1 or "" not in sides):
+            places = {
+                folder: replace(place, split=side, others=_without(place.others, level))
+                for folder, place in places.items()
+                if len(place.others) > level and (side := _side(place.others[level]))
+            }
+    return places
+
+
+def _side(name: str) -> str:
+    """`Training Set` and `seg_test` count too."""
+    words = re.findall(r"[a-z]+", name.lower().removesuffix("set"))
+    sides = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    return sides.pop() if len(sides) == 1 else ""
+
+
+def _class_level(root: Path, paths: list[Parts], classes: Sequence[str]) -> int:
+    depth = max(map(len, paths), default=0)
+    levels = [{path[level] for path in paths if len(path) > level} for level in range(depth)]
+    key = class_key(classes)
+    matches = [len(set(map(key, names)) & set(map(key, classes))) for names in levels]
+    if any(matches):
+        return matches.index(max(matches))
+    level = 0
+    while level + 1 < depth and len(levels[level]) == 1:  # what an archive unpacks into
+        level += 1
+    below = defaultdict(set)
+    for path in paths:
+        if len(path) > level + 1:
+            below[path[level + 1]].add(path[level])
+    shared = sorted(name for name, above in below.items() if len(above) > 1)
+    if len(shared) > 1 and 2 * len(shared) > len(below):
+        raise DataError(
+            f"In {root}, the classes could be {_some(levels[level])}, or the folders in them: "
+            f"{_some(shared)}. List them in the setting `classes`. If the others are sensors, "
+            "name each in `modalities` instead."
+        )
+    return level
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:4]) + ", ..." * (len(names) > 4)
+
+
+def _without(parts: Parts, level: int) -> Parts:
+    return parts[:level] + parts[level + 1 :]

@@ -1,0 +1,187 @@
+"""Each way in trains, predicts, evaluates and adapts, in a simulation and on real devices."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedweave
+from fedweave.flower.round_feed import RoundFeed
+from fedweave_core.errors import DataError, RunError, SettingsError
+from fedweave_core.experiment import load_settings
+from fedweave_core.stored.model_file import StoredModel
+from tests.toy import RealFleet, metrics
+
+QUICK = {"devices": 3, "rounds": 0, "personal": False}
+WIDE = {"size": {"kind": "vector", "columns": "*"}}
+
+
+def plants(count=300, seed=0, gaps=0.1):
+    """Far from zero, so that a zero in a gap would show."""
+    rng, kind = np.random.default_rng(seed), np.arange(count) % 2
+    values = 1000 + rng.normal(size=(count, 6)) + 3 * kind[:, None]
+    values[rng.random(values.shape) < gaps] = np.nan
+    frame = pd.DataFrame(values, columns=list("fedcba"))
+    return frame.assign(species=np.array(["ash", "elm"])[kind])
+
+
+def waves(count=90, seed=0):
+    kind, noise = np.arange(count) % 2, np.random.default_rng(seed).normal(0, 0.3, (count, 40, 2))
+    return np.sin((0.4 + kind)[:, None, None] * np.arange(40)[:, None]) + noise, kind
+
+
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_a_gap_counts_as_the_training_mean_wherever_the_model_is_used(tmp_path, gaps):
+    plants(gaps=gaps).to_csv(tmp_path / "a.csv", index=False)
+    (new := plants(100, seed=1)).to_csv(tmp_path / "new.csv", index=False)
+    settings = {"label": "species", "modalities": WIDE, **QUICK, "rounds": 1}
+    run = fedweave.run(data=tmp_path / "a.csv", out=tmp_path / "run", **settings)
+    assert run.summary["accuracy"] > 0.95
+    model = fedweave.load(run.folder)
+    usual = model.stored.spec.sensors["size"].usual
+    np.testing.assert_allclose(usual, 1001.5, atol=1.2)
+    filled = new.fillna(dict(zip("abcdef", usual, strict=True)))
+    np.testing.assert_allclose(
+        model.predict(tmp_path / "new.csv")["probability_elm"],
+        model.predict(filled)["probability_elm"],
+    )
+    scores = model.evaluate(tmp_path / "new.csv")
+    assert scores["samples"] == 100 and scores["accuracy"] > 0.95
+    assert model.adapt(tmp_path / "new.csv").before.samples == 100
+    with pytest.raises(DataError, match=r"needs all its columns.*no column 'c'"):
+        model.predict(new.drop(columns="c"))
+    with pytest.raises(DataError, match="needs all its columns"):  # their order is unknown
+        model.evaluate((new.iloc[:, :6].to_numpy(), new["species"]))
+
+
+def test_under_a_privacy_budget_no_mean_is_kept_and_gaps_are_named(tmp_path, log):
+    run = fedweave.run(
+        data=plants(), label="species", privacy_epsilon=50, out=tmp_path, **QUICK | {"rounds": 1}
+    )
+    assert StoredModel.read(run.folder).spec.sensors["features"].usual is None
+    assert "'features' counts as missing in" in log.text
+
+
+def test_real_devices_agree_on_columns_means_and_spellings(tmp_path):
+    fleet = RealFleet(tmp_path, {name: {} for name in "abc"})
+    tables = [plants(seed=seed) for seed in range(3)]
+    tables[0] = tables[0].assign(f=np.nan).replace("ash", "ash.")
+    tables[1] = tables[1].iloc[:, ::-1]
+    for name, table in zip("abc", tables, strict=True):
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    assert fleet.run(label="species", modalities=WIDE, rounds=1)["accuracy"] > 0.95
+    spec = StoredModel.read(tmp_path / "run").spec
+    assert spec.classes == ["ash", "elm"]
+    np.testing.assert_allclose(spec.sensors["size"].usual, 1001.5, atol=1.2)
+    assert (tmp_path / "a" / "model" / "model.safetensors").exists()
+
+
+def test_a_model_with_two_spellings_as_classes_keeps_them_apart(tmp_path):
+    run = fedweave.run(data=plants(), label="species", out=tmp_path, **QUICK)
+    stored = StoredModel.read(run.folder)
+    spec = stored.spec.model_copy(update={"classes": ["sit down", "sit_down"]})
+    new = plants(seed=1).replace({"ash": "Sit down", "elm": "sit_down"})
+    assert fedweave.Model(replace(stored, spec=spec)).evaluate(new)["accuracy"] > 0.95
+
+
+def write_class_folders(folder, seed=0):
+    for number, (steps, kind) in enumerate(zip(*waves(seed=seed), strict=True)):
+        (own := folder / ["slow", "fast"][kind]).mkdir(parents=True, exist_ok=True)
+        np.savetxt(own / f"{number}.csv", steps, delimiter=",", header="x,y", comments="")
+    return folder
+
+
+def test_a_folder_of_classes_serves_as_a_manifest_does(tmp_path):
+    data, new = write_class_folders(tmp_path / "a"), write_class_folders(tmp_path / "b", 1)
+    run = fedweave.run(data=data, out=tmp_path / "run", **QUICK)
+    model = fedweave.load(run.folder)
+    assert model.evaluate(data)["samples"] == run.summary["test_samples"]
+    assert model.evaluate(new)["accuracy"] > 0.95
+    assert model.adapt(new).before.samples == 90
+
+
+def test_real_devices_may_hold_folders_of_classes(tmp_path):
+    fleet = RealFleet(tmp_path, {name: {} for name in "ab"})
+    for seed, context in enumerate(fleet.contexts.values()):
+        context.node_config["data"] = str(write_class_folders(tmp_path / f"data{seed}", seed))
+    assert fleet.run(modalities={"wrist": "signal"}, rounds=0)["accuracy"] > 0.95
+
+
+def ragged():
+    steps, kind = waves()
+    return [own[: 30 + n % 10] for n, own in enumerate(steps)], list(kind)
+
+
+@pytest.mark.parametrize(
+    ("make", "kinds"),
+    [
+        (lambda: plants().rename(columns={"species": "label"}), {"features": "vector"}),
+        (lambda: (plants().iloc[:, :6], plants()["species"]), {"features": "vector"}),
+        (
+            lambda: (plants().to_numpy()[:, :6].astype(float), plants()["species"]),
+            {"features": "vector"},
+        ),
+        (waves, {"features": "signal"}),
+        (ragged, {"features": "signal"}),
+        (
+            lambda: {"acc": waves()[0], "size": waves()[0][:, 3], "label": waves()[1]},
+            {"acc": "signal", "size": "vector"},
+        ),
+    ],
+)
+def test_values_from_python_train_and_are_known_again(tmp_path, make, kinds):
+    run = fedweave.run(data=make(), out=tmp_path, **QUICK)
+    model = fedweave.load(tmp_path)
+    assert {n: s.modality.kind for n, s in model.stored.spec.sensors.items()} == kinds
+    scores = model.evaluate(make())
+    assert scores["accuracy"] == run.summary["accuracy"] > 0.9
+    assert scores["samples"] == run.summary["test_samples"]
+
+
+def test_a_run_from_python_resumes_and_reports_each_round_once(tmp_path):
+    seen, settings = [], {"label": "species", "out": tmp_path, "devices": 3}
+    fedweave.run(data=plants(), rounds=2, on_round=seen.append, **settings)
+    assert seen == metrics(tmp_path) and "val_accuracy" in seen[0]
+    fedweave.run(out=tmp_path, resume=True, rounds=3)
+    shutil.rmtree(load_settings(tmp_path / "settings.yaml").data.parent)
+    with pytest.raises(DataError, match="Pass the same `data` again"):
+        fedweave.run(out=tmp_path, resume=True, rounds=4)
+    with pytest.raises(RunError, match="other settings: data"):
+        fedweave.run(data=plants(seed=1), rounds=4, resume=True, **settings)
+    fedweave.run(data=plants(), rounds=4, resume=True, on_round=seen.append, **settings)
+    assert seen[-1] == metrics(tmp_path)[3]
+
+
+def test_a_fold_names_itself_to_the_callback_in_this_process_or_another(tmp_path):
+    direct, followed = [], []
+    feed = RoundFeed(tmp_path, followed.append)
+    settings = {"label": "species", "folds": 2, **QUICK, "rounds": 1}
+    fedweave.run(data=plants(), out=tmp_path, on_round=direct.append, **settings)
+    feed.catch_up()
+    feed.catch_up()
+    assert [line.get("fold") for line in direct] == [None, 0, 1] and followed == direct
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ((np.ones((9, 2)), np.ones(8)), "'label' has 8 entries, but 'features' has 9"),
+        ((np.ones((9, 2)), np.eye(9)), "argmax"),
+        ((np.ones((9, 3, 128)), np.ones(9)), "swapaxes"),
+        ((np.ones((9, 8, 8, 3)), np.ones(9)), "pictures and videos as paths"),
+        ((plants(), plants()["species"]), "'species', which is the answer"),
+        (plants(), "no column 'label'.*The setting `label`"),
+        (plants().assign(label=1), "get_dummies"),
+        (np.ones((9, 2)), "no column 'label'"),
+    ],
+)
+def test_values_that_could_be_misread_are_refused(data, message):
+    with pytest.raises((DataError, SettingsError), match=message):
+        load_settings(None, {"data": data})
+
+
+def test_another_machine_gets_no_values_from_python():
+    with pytest.raises(SettingsError, match="on another machine"):
+        fedweave.run(data=waves(), on="lab")
