@@ -31,7 +31,10 @@ def read_workbook(path: Path, expected: Collection[str], name: str | None) -> Sh
                 names := [n for n in book.sheet_names if name_key(n) == name_key(name)]
             ):
                 raise DataError(f"{path} has no sheet '{name}'. {suggest(name, book.sheet_names)}")
-            worksheets = {own: book.get_sheet_by_name(own, load_merged_cells=path.suffix.lower() != ".ods") for own in names}
+            worksheets = {
+                own: book.get_sheet_by_name(own, load_merged_cells=path.suffix.lower() != ".ods")
+                for own in names
+            }
             headers = {n: _header(own, keys) for n, own in worksheets.items() if own.height}
             if not headers:
                 raise DataError(f"{path} is empty. It needs headings, then a row per sample.")
