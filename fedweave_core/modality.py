@@ -8,10 +8,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedweave_core.plugins import anchor_plugin
-from fedweave_core.schema import Float, Schema
+from fedweave_core.schema import Float, Int, Schema, setting_name
 
 Kind = Literal["image", "text", "audio", "video", "signal", "vector"]
 TIMED_KINDS = ("audio", "video", "signal")
+
+Separator = Literal[",", ";", "|", "tab", "space"]
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["day-first", "month-first"]
+TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "d"]
+SIGNAL_KEYS = ("rate", "channels", "units", "time", "time_unit", "header", "date_order")
+FILE_KEYS = ("skip", "separator", "decimal")  # a vector's files have these too
 
 
 def _parse_length(value: Any) -> int | str:
@@ -40,6 +47,14 @@ class Modality(Schema):
     options: dict[str, Any] = Field(default_factory=dict)
     rate: Float | None = Field(None, gt=0)
     channels: list[str] | None = Field(None, min_length=1)
+    units: list[str] | None = Field(None, min_length=1)  # of each channel, or of all; "": unknown
+    time: str | None = None  # the time column's heading or number, or "none"
+    time_unit: TimeUnit | None = None
+    header: list[str] | None = Field(None, min_length=1)  # for files that have none
+    skip: Int | None = Field(None, ge=0)  # lines above the table
+    separator: Separator | None = None
+    decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
     window: Length | None = None
     stride: Length | None = None
     sound: bool | None = None  # false keeps a video's sound from becoming a modality
@@ -49,12 +64,24 @@ class Modality(Schema):
     def _expand_short_form(cls, raw: Any) -> Any:
         return {"kind": raw.lower()} if isinstance(raw, str) else raw
 
-    @field_validator("column", "channels", mode="before")
+    @field_validator("column", "channels", "header", "time", mode="before")
     @classmethod
     def _headings_are_text(cls, raw: Any) -> Any:
         if isinstance(raw, list):
             return [str(name) for name in raw]
-        return str(raw) if isinstance(raw, int) else raw
+        return "none" if raw is False else str(raw) if isinstance(raw, int) else raw
+
+    @field_validator("units", mode="before")
+    @classmethod
+    def _one_unit_is_for_all(cls, raw: Any) -> Any:
+        return [raw] if isinstance(raw, str) else raw
+
+    @field_validator("separator", mode="before")
+    @classmethod
+    def _name_white_space(cls, raw: Any) -> Any:
+        return (
+            {"\t": "tab", "\\t": "tab", " ": "space"}.get(raw, raw) if isinstance(raw, str) else raw
+        )
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -69,8 +96,9 @@ class Modality(Schema):
             raise ValueError("only a vector has `columns`, and then it has no `column`.")
         if self.stride and not self.window:
             raise ValueError("`stride` needs a `window`.")
-        if self.kind != "signal" and (self.rate or self.channels):
-            raise ValueError(f"only a signal has `rate` and `channels`, not {self.kind}.")
+        for key in SIGNAL_KEYS + (() if self.kind == "vector" else FILE_KEYS):
+            if self.kind != "signal" and getattr(self, key):
+                raise ValueError(f"only a signal has `{setting_name(key)}`, not {self.kind}.")
         return self
 
     def anchored(self, base: Path) -> Self:

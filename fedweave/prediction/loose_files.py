@@ -7,8 +7,7 @@ from pathlib import Path
 from fedweave_core.errors import DataError, suggest
 from fedweave_core.modality import Modality
 from fedweave_core.readers.names import heading_key
-from fedweave_core.readers.signals.numbers import read_numbers
-from fedweave_core.readers.signals.recording import Recording
+from fedweave_core.readers.signals.reader import read_track
 from fedweave_core.readers.sources.csv_file import SEPARATORS, read_csv
 
 _SUFFIXES = {
@@ -106,7 +105,7 @@ def _told_apart(file: Path, columns: Mapping[str, Modality]) -> dict[str, Modali
 
 def _has_channels(file: Path, modality: Modality) -> bool:
     try:
-        return modality.kind != "signal" or bool(Recording(read_numbers(file)).track(modality))
+        return modality.kind != "signal" or bool(read_track(file, modality))
     except DataError:
         return False
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fedweave_core.errors import DataError, SettingsError, suggest
-from fedweave_core.modality import Modality, with_sound
+from fedweave_core.modality import FILE_KEYS, SIGNAL_KEYS, Modality, with_sound
 from fedweave_core.plugins import load_plugin
 from fedweave_core.protocol.split_choice import Instruction
 from fedweave_core.samples import SampleTable
+from fedweave_core.schema import setting_name
 from fedweave_core.settings import Settings
 
 if TYPE_CHECKING:
@@ -98,9 +99,10 @@ def _select(table: SampleTable, wanted: dict[str, Modality]) -> SampleTable:
         offered = table.modalities[source]
         if choice.kind != offered.kind and (offered.kind, choice.kind) != ("video", "audio"):
             raise SettingsError(f"'{source}' is of kind {offered.kind} here, not {choice.kind}.")
-        for fixed in ("rate", "channels", "window", "stride"):
+        for fixed in (*SIGNAL_KEYS, *FILE_KEYS, "window", "stride"):
             if getattr(choice, fixed) not in (None, getattr(offered, fixed)):
-                raise SettingsError(f"This data set fixes the `{fixed}` of '{name}'. Leave it out.")
+                key = setting_name(fixed)
+                raise SettingsError(f"This data set fixes the `{key}` of '{name}'. Leave it out.")
         base = offered if choice.kind == offered.kind else choice
         modalities[name] = base.model_copy(update=choice.model_dump(exclude_defaults=True))
         cells[name] = table.cells[source]

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from fedweave_core.errors import DataError
 from fedweave_core.progress import log
 from fedweave_core.protocol.declaration import Declaration
-from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.protocol.model_spec import ModelSpec, Sensor
 from fedweave_core.protocol.secure_sum.participant import is_usable_key
+from fedweave_core.readers.signals.units import are_alike, meanings
 from fedweave_core.settings import Settings
 from server_app.nodes.hosting import hosting_of
 
@@ -22,7 +23,7 @@ def agree(declarations: Sequence[Declaration], settings: Settings) -> ModelSpec:
         offers = [node.sensors[name] for node in declarations if name in node.sensors]
         if offers and name in trainable:
             usual = Counter(offer.fingerprint for offer in offers).most_common(1)[0][0]
-            sensors[name] = next(offer for offer in offers if offer.fingerprint == usual)
+            sensors[name] = _with_usual_units([o for o in offers if o.fingerprint == usual])
         else:
             log.warning("No training sample has '%s', so the model leaves it out.", name)
     if not sensors:
@@ -36,6 +37,17 @@ def agree(declarations: Sequence[Declaration], settings: Settings) -> ModelSpec:
         masking=settings.masking,
         label=settings.label,
     )
+
+
+def _with_usual_units(offers: Sequence[Sensor]) -> Sensor:
+    """A device that states no units fits any, so it has no say."""
+    stating = [offer for offer in offers if offer.modality.units] or offers
+    units = [tuple(map(_meaning, offer.modality.units or ())) for offer in stating]
+    return stating[units.index(Counter(units).most_common(1)[0][0])]
+
+
+def _meaning(unit: str) -> object:
+    return next(iter(meanings(unit).items()), None)
 
 
 def objection(
@@ -56,6 +68,13 @@ def objection(
                 f"its features for '{name}' differ from the run's (fingerprint "
                 f"{sensor.fingerprint}, not {agreed.fingerprint}). Give it the same extractor "
                 "weights, signal rate and channels"
+            )
+        units = sensor.modality.units or [], agreed.modality.units or []
+        if not all(map(are_alike, *units)):
+            own, wanted = (", ".join(dict.fromkeys(filter(None, found))) for found in units)
+            return (
+                f"its '{name}' is in {own:.80}, and the run's in {wanted:.80}. Give '{name}' its "
+                "`units` in the experiment, and every device converts to them"
             )
     hosts_others = [device.name for device in declaration.devices] != [declaration.name]
     if hosting.device_per_node and (hosts_others or declaration.common_test):

@@ -43,9 +43,10 @@ def read_and_cut(
             values = sheet.column(modality.column or name) or [None] * len(sheet)
             resolved[name], wholes[name] = reader.read(modality, values, learn=learn)
 
-    cutter = Cutter(resolved)
+    cutter, spans = Cutter(resolved), spans_of(sheet, resolved)
+    cutter.require_few_enough(wholes, spans)
     cut = Cut(resolved, wholes, {name: [] for name in wholes}, [], [])
-    for row, span in enumerate(spans_of(sheet, resolved)):
+    for row, span in enumerate(spans):
         for covered, cells in cutter.cut({n: column[row] for n, column in wholes.items()}, span):
             cut.rows.append(row)
             cut.spans.append(covered)

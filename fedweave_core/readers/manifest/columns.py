@@ -73,8 +73,7 @@ class ColumnReader:
             vector = np.array(_numbers_in(value, self._sheet.separator, source))
         elif isinstance(value, str | PurePath):
             numbers = read_numbers(self._path(value))
-            has_index = numbers.headings and not numbers.headings[0]  # as pandas writes it
-            source, vector = numbers.source, numbers.values[:, 1 if has_index else 0 :].ravel()
+            source, vector = numbers.source, numbers.flat()
         else:
             vector = as_numbers(source, value).values.ravel()
         if not (vector.size and np.abs(vector).max() <= LARGEST):

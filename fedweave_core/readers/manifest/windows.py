@@ -4,7 +4,7 @@ A row's recordings share one timeline. It counts seconds, or steps where no rate
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -55,7 +55,6 @@ class Cutter:
         self._timed = {name: m for name, m in modalities.items() if m.kind in TIMED_KINDS}
         self._scales = {n: m.rate if m.kind == "signal" else 1.0 for n, m in self._timed.items()}
         self._duration = cache(media_duration)
-        self._samples = 0
         self._window: float | None = None
         self._stride = 0.0
         self._lead = next((name for name, m in self._timed.items() if m.window), None)
@@ -98,6 +97,21 @@ class Cutter:
 
         return units(modality.window), units(modality.stride or modality.window)
 
+    def require_few_enough(
+        self, wholes: Mapping[str, Sequence[Whole]], spans: Sequence[Span]
+    ) -> None:
+        """Count the windows of these columns before any is cut, which takes time and memory."""
+        count = 0
+        for row, span in enumerate(spans if self._window else ()):
+            cells = {name: wholes[name][row] for name in self._timed}
+            placed = self._place(cells, is_cut=span != UNCUT)[0]
+            if placed and (stretch := self._stretch(span, cells, placed)):
+                count += self._count(*stretch)
+            if count > MAX_SAMPLES:
+                raise DataError(
+                    f"The recordings give over {MAX_SAMPLES:,} windows. Raise `stride`."
+                )
+
     def cut(self, row: dict[str, Whole], span: Span) -> list[tuple[Span, dict[str, Cell]]]:
         """The samples of a row, each with the stretch of the timeline that it covers."""
         if span == UNCUT and not self._window:
@@ -105,16 +119,10 @@ class Cutter:
         placed, fixed = self._place(row, is_cut=span != UNCUT)
         if not placed:
             return [(span, fixed)]
+        if not (stretch := self._stretch(span, row, placed)):
+            return [(span, fixed | {n: self._outside(span, own) for n, own in placed.items()})]
 
-        length = max(recording.end for recording in placed.values())
-        start, end = self._on_timeline(span, row, length)
-        if not -1 <= start < length or length * 1.1 + 1 < end < math.inf:
-            unit = "seconds" if self._in_seconds else "steps"
-            problem = f"{span[0]:g} to {span[1]:g} lies outside its {length:g} {unit}"
-            lost = {n: Unreadable(f"{_source(p.whole)}: {problem}") for n, p in placed.items()}
-            return [(span, fixed | lost)]
-
-        start, end = max(start, 0), min(end, length)
+        start, end = stretch
         spans = self._windows(start, end)
         samples = []
         for first, last in spans or [(start, end)]:
@@ -126,16 +134,32 @@ class Cutter:
         }
         return samples or [((start, end), fixed | gaps)]
 
+    def _stretch(
+        self, span: Span, row: dict[str, Whole], placed: dict[str, _Placed]
+    ) -> Span | None:
+        """The part of the timeline that `span` covers. None if it lies outside."""
+        length = max(recording.end for recording in placed.values())
+        start, end = self._on_timeline(span, row, length)
+        if not -1 <= start < length or length * 1.1 + 1 < end < math.inf:
+            return None
+        return max(start, 0), min(end, length)
+
+    def _outside(self, span: Span, own: _Placed) -> Unreadable:
+        unit = "seconds" if self._in_seconds else "steps"
+        problem = f"{span[0]:g} to {span[1]:g} lies outside its {own.end:g} {unit}"
+        if isinstance(own.whole, Track) and own.whole.has_open_date:
+            problem += ". If its dates give the day first, set `date-order: day-first`"
+        return Unreadable(f"{_source(own.whole)}: {problem}")
+
+    def _count(self, start: float, end: float) -> int:
+        if not self._window:
+            return 0
+        return max(0, math.floor((end - start - self._window) / self._stride + 1e-6) + 1)
+
     def _windows(self, start: float, end: float) -> list[Span]:
         """Empty if the stretch is to stay whole: no window is set, or none fits."""
-        if not self._window:
-            return []
-        count = max(0, math.floor((end - start - self._window) / self._stride + 1e-6) + 1)
-        self._samples += count
-        if self._samples > MAX_SAMPLES:
-            raise DataError(f"The recordings give over {MAX_SAMPLES:,} windows. Raise `stride`.")
-        starts = (start + index * self._stride for index in range(count))
-        return [(first, first + self._window) for first in starts]
+        starts = (start + index * self._stride for index in range(self._count(start, end)))
+        return [(first, first + (self._window or 0)) for first in starts]
 
     def _place(
         self, row: dict[str, Whole], *, is_cut: bool

@@ -1,58 +1,100 @@
-"""Tables of numbers: a `.npy` file, or a CSV as loggers and spreadsheets write it."""
+"""Tables of numbers: from a logger's text, a workbook, a `.npy` file or Python."""
 
-import csv
-import math
+import io
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
-from itertools import chain, islice, zip_longest
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 from fedweave_core.errors import DataError
-from fedweave_core.readers.spelling import BLANKS, parse_number, parse_time
+from fedweave_core.readers.signals.cells import Column
+from fedweave_core.readers.signals.headings import split_unit
+from fedweave_core.readers.signals.layout import HEAD_LINES, Dialect, Layout, find_layout
+from fedweave_core.readers.signals.locales import Findings
+from fedweave_core.readers.signals.rows import Flaw, Rows, parse_rows
 
 MAX_FILE_BYTES = 2**30
 MAX_STEPS = 20_000_000
 LARGEST = float(np.finfo(np.float32).max)
-_HEAD_LINES = 200
-_CELLS_AT_ONCE = 200_000
-_NOT_A_NAME = re.compile(r"-\d+|-?\d*[.,]\d+(e.*)?|.*\d:\d\d.*")
-_UNIT = re.compile(r"|[(\[].*[)\]]|.*/s.*|.?[sgtv]|sec|deg|rad|hz|.?pa|.?c|%|-", re.IGNORECASE)
+_CHARACTERS_AT_ONCE = 2**22
+_LAST_BYTES = 4096
+_SUMMARY = re.compile(r"(?i)\W*(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|std)\b")
+
+# Picks the column whose cells are wanted as text.
+TextPicker = Callable[[tuple[Column, ...]], int | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Numbers:
-    """The numeric columns of a file. A blank cell is NaN."""
+    """All the columns of one file or array."""
 
     source: str
-    values: np.ndarray  # rows by columns
-    headings: list[str] | None = None
-    timestamps: int | None = None  # the column that held dates or times of day, now seconds
+    columns: tuple[Column, ...]
+    rows: Rows
+    has_header: bool = False
+    findings: Findings = field(default_factory=Findings)
+    stated_clock: tuple[float, float] | None = None
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.rows.values
+
+    def flat(self) -> np.ndarray:
+        """As a vector: row after row, without words and without pandas's index."""
+        if lost := [flaw for flaw in self.rows.flaws if flaw.column is None]:
+            raise DataError(f"{self.source}, line {lost[0].lines[0]}: {lost[0].problem}")
+        self.require_one_reading()
+        kept = [
+            column.kind != "words" and (place > 0 or column.heading != self._index_heading)
+            for place, column in enumerate(self.columns)
+        ]
+        return self.values[:, kept].ravel()
+
+    @property
+    def _index_heading(self) -> str:
+        return "" if self.has_header else "index"
+
+    def require_one_reading(self) -> None:
+        if cell := self.findings.open.get("decimal"):
+            raise DataError(
+                f"{self.source}: the mark in {cell} could be a decimal one or group thousands. "
+                'Set `decimal` to "." or ","'
+            )
 
 
-def read_numbers(path: Path) -> Numbers:
+def read_numbers(
+    path: Path, dialect: Dialect | None = None, as_text: TextPicker | None = None
+) -> Numbers:
     """Raises DataError, naming the file, if it holds no such table."""
+    dialect = dialect or Dialect()
     try:
         if not path.is_file():
             raise ValueError("no such file")
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise ValueError("over 1 GiB, the limit; cut it into several files")
         if path.suffix.lower() == ".npy":
             return _read_npy(path)
-        # Only a unit in a heading can be other than ASCII, so the encoding does not matter.
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return _read_csv(str(path), file)
-    except (OSError, ValueError, EOFError, csv.Error) as error:
+        # Only a heading can be other than ASCII, so a wrong encoding spoils no number.
+        with path.open("rb") as file:
+            file.seek(max(0, size - _LAST_BYTES))
+            end = file.read().decode(errors="replace")
+            file.seek(0)
+            with io.TextIOWrapper(file, "utf-8-sig", "replace") as text:
+                return _read_text(str(path), text, end, dialect, as_text)
+    except (OSError, ValueError, EOFError) as error:
         raise DataError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def as_numbers(source: str, value: Any) -> Numbers:
     """An array, nested lists or a data frame, a row per step."""
+    if hasattr(value, "to_csv") and hasattr(value, "columns"):
+        has_dates = value.index.dtype.kind == "M"
+        if has_dates or any(dtype.kind not in "biuf" for dtype in value.dtypes):
+            return _read_frame(source, value.to_csv(index=has_dates))
     try:
         values = np.asarray(value)
         if values.dtype.kind not in "biufO" or values.ndim > 2 or not values.size:
@@ -60,8 +102,30 @@ def as_numbers(source: str, value: Any) -> Numbers:
         values = values.astype(np.float64).reshape(len(np.atleast_1d(values)), -1)
     except (ValueError, TypeError) as error:
         raise DataError(f"{source}: expected numbers, a row per step, but {error}") from error
+    rows = Rows(values, np.arange(1, len(values) + 1), [])
     headings = list(getattr(value, "columns", ()))
-    return Numbers(source, values, headings if any(isinstance(h, str) for h in headings) else None)
+    if not any(isinstance(heading, str) and not heading.isdigit() for heading in headings):
+        return Numbers(source, (Column(),) * values.shape[1], rows)
+    columns = tuple(Column(name, split_unit(name)[1]) for name in map(str, headings))
+    return Numbers(source, columns, rows, has_header=True)
+
+
+def without_nuls(text: str) -> str:
+    """Loggers pad with them, and a power cut leaves blocks of them."""
+    return text.replace("\0", " ")
+
+
+def numbers_of(source: str, layout: Layout, rows: Rows) -> Numbers:
+    return Numbers(
+        source, layout.columns, rows, layout.has_header, layout.findings, layout.stated_clock
+    )
+
+
+def _read_frame(source: str, text: str) -> Numbers:
+    try:
+        return _read_text(source, io.StringIO(text), text[-_LAST_BYTES:], Dialect(), None)
+    except ValueError as error:
+        raise DataError(f"{source}: {error}") from error
 
 
 def _read_npy(path: Path) -> Numbers:
@@ -71,127 +135,70 @@ def _read_npy(path: Path) -> Numbers:
     return as_numbers(str(path), np.lib.format.open_memmap(path, mode="r"))
 
 
-def _read_csv(source: str, file: Iterable[str]) -> Numbers:
-    lines = (line.rstrip() for line in file if line.strip(' ,;|"\t\n'))
-    head = list(islice(lines, _HEAD_LINES))
-    if any("\0" in line for line in head):
+def _read_text(
+    source: str, file: TextIO, end: str, dialect: Dialect, as_text: TextPicker | None
+) -> Numbers:
+    head = "".join(islice(file, min(dialect.skip, MAX_STEPS) + HEAD_LINES))
+    if re.search(r"\0(?:[^\0]\0){3}|^PK\0|^PK\x03", head[:_LAST_BYTES]):
         raise ValueError("not a text file; save it as 'CSV UTF-8' or .npy")
-    separator = _separator(head)
-    rows = _split(chain(head, lines), separator)
-    top = list(islice(rows, _HEAD_LINES))
-    first, header = _layout(top)
-    width = max(len(header or ()), Counter(map(len, top[first:])).most_common(1)[0][0])
-
-    parsers = [_parser(cells) for cells in islice(zip_longest(*top[first:], fillvalue=""), width)]
-    parsers += [parse_number] * (width - len(parsers))
-    kept = [column for column, parser in enumerate(parsers) if parser]
-    body = (r for r in chain(top[first:], rows) if r != header and not r[0].startswith("#"))
-    blocks: list[np.ndarray] = []
-    while block := list(islice(body, max(1, _CELLS_AT_ONCE // width))):
-        blocks.append(_convert(block, parsers))
-        if sum(map(len, blocks)) > MAX_STEPS:
+    lines = without_nuls(head).split("\n")
+    layout = find_layout(lines, dialect, end.splitlines()[1:][-3:-1])
+    place = as_text(layout.columns) if as_text else None
+    flaws = [Flaw(layout.numbers_above, "above the table")] if layout.numbers_above else []
+    parts: list[Rows] = []
+    line, count, lost = layout.lines_above + 1, 0, 0
+    for text, is_last in _blocks("\n".join(lines[layout.lines_above :]), file):
+        text = _without_ending(text, line, flaws) if is_last else text
+        parts.append(parse_rows(text, layout, line, place))
+        flaws += parts[-1].flaws
+        line, count = line + text.count("\n"), count + len(parts[-1].lines)
+        lost += sum(len(flaw.lines) for flaw in parts[-1].flaws if flaw.column is None)
+        if count > MAX_STEPS:
             raise ValueError(f"over {MAX_STEPS:,} rows, the limit; cut it into several files")
-    values = np.concatenate(blocks)
-
-    header = header and header + [""] * (width - len(header))
-    # A column with neither a heading nor a value comes from a trailing separator.
-    used = [i for i, c in enumerate(kept) if (header and header[c]) or _has_value(values[:, i])]
-    return Numbers(
-        source,
-        values[:, used],
-        header and [header[kept[i]].strip().lstrip("# ") for i in used],
-        next((n for n, i in enumerate(used) if parsers[kept[i]] is _parse_timestamp), None),
+        if lost > max(10, count // 3) or not count:
+            raise ValueError(
+                f"{lost:,} lines do not fit the table that begins in line "
+                f"{layout.lines_above + 1}. Set `skip` or `separator`, or keep one table in a file"
+            )
+    values, numbers, texts = (
+        arrays[0] if len(arrays) == 1 or arrays[0] is None else np.concatenate(arrays)
+        for arrays in zip(*((part.values, part.lines, part.texts) for part in parts), strict=True)
     )
+    return numbers_of(source, layout, Rows(values, numbers, flaws, texts))
 
 
-def _separator(head: list[str]) -> str:
-    data = head[len(head) // 2 :]
-    for separator in "\t;|":
-        if 2 * sum(separator in line for line in data) > len(data):
-            return separator
-    if all(re.fullmatch(r'"?-?\d+(,\d+)?"?', line) for line in head[1:]) and not (
-        head and "," in head[0]
-    ):
-        return ";"  # one column, perhaps with decimal commas
-    unquoted = [re.sub(r'"[^"]*"', "_", line) for line in data]
-    return "," if 2 * sum("," in line for line in unquoted) > len(data) else " "
+def _blocks(head: str, file: TextIO) -> Iterator[tuple[str, bool]]:
+    """Whole lines, some megabytes at a time, and whether they are the last."""
+    rest = iter(lambda: without_nuls(file.read(_CHARACTERS_AT_ONCE) + file.readline()), "")
+    block = head + next(rest, "")
+    for following in chain(rest, [""]):
+        if len(following) < _LAST_BYTES:  # the ending is judged by the rows before it
+            block, following = block + following, ""
+        yield block, not following
+        if not following:
+            return
+        block = following
 
 
-def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    if separator == " ":
-        lines = map(str.strip, lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _without_ending(text: str, first_line: int, flaws: list[Flaw]) -> str:
+    """Without a last line that stops inside its last number, or rows of totals."""
+    lines = text.rstrip().rsplit("\n", 12)
+    kept, problem = len(lines), "a row of totals"
+    while kept > 1 and _SUMMARY.match(lines[kept - 1]):
+        kept -= 1
+    if kept == len(lines) > 12 and "\n" not in text[len(text.rstrip()) :]:
+        *usual, last = (_last_digits(line) for line in lines[1:])
+        if len(set(usual)) == 1 and last < usual[0] > (0, 0):
+            kept, problem = kept - 1, "it is unfinished"
+    if kept == len(lines) or (kept == 1 and len(lines) > 12):
+        return text
+    text = "\n".join(lines[:kept])
+    first = first_line + text.count("\n") + 1
+    flaws.append(Flaw(range(first, first + len(lines) - kept), problem))
+    return text
 
 
-def _layout(rows: list[list[str]]) -> tuple[int, list[str] | None]:
-    """The first row of data, and the header. Titles and a row of units may stand above it."""
-    filled = [len(row) - row.count("") for row in rows]
-
-    @cache
-    def numeric(row: int) -> int:
-        return sum(_reads(parse_number, cell) or _reads(parse_time, cell) for cell in rows[row])
-
-    sample = sorted(range(len(rows) // 2, len(rows))[-9:], key=numeric)
-    typical = sample[len(sample) // 2] if sample else None
-    if typical is None or not numeric(typical):
-        raise ValueError("it holds no rows of numbers")
-    words = filled[typical] - numeric(typical)
-    first = next(
-        i
-        for i in range(len(rows))
-        if numeric(i) >= numeric(typical) or (numeric(i) and filled[i] - numeric(i) <= words)
-    )
-    counting = [str(column) for column in range(filled[first])]
-    if first == 0 and len(rows) > 1 and "." in "".join(rows[1]):  # pandas heads columns 0, 1, 2
-        if rows[first] == ["", *counting]:
-            return first + 1, rows[first]
-        if rows[first] == counting and len(counting) > 1:
-            return first + 1, None
-    width, longest = max(filled[first:]), max(map(len, rows[first:]))
-    wide = [i for i in range(first) if width - (not rows[i][0].strip()) <= filled[i] <= longest + 1]
-    names = [i for i in wide if not any(_NOT_A_NAME.fullmatch(cell.strip()) for cell in rows[i])]
-    if len(names) > 1 and all(_UNIT.fullmatch(cell.strip()) for cell in rows[names[-1]]):
-        names.pop()
-    # A row of numbers with a damaged cell is still data, so that it is reported or filled in.
-    below = range(names[-1] + 1, first) if names else wide
-    return next((i for i in below if numeric(i)), first), rows[names[-1]] if names else None
-
-
-def _reads(parser: Callable[[str], float], cell: str) -> bool:
-    try:
-        return not math.isnan(parser(cell))
-    except ValueError:
-        return False
-
-
-def _parser(cells: Sequence[str]) -> Callable[[str], float] | None:
-    """How to read a column, from its first cells. None for a column of words."""
-    given = list(islice((cell for cell in cells if cell.strip().lower() not in BLANKS), 9))
-    for parser in (parse_number, _parse_timestamp):
-        if 2 * sum(_reads(parser, cell) for cell in given) >= len(given):
-            return parser
-    return None
-
-
-def _parse_timestamp(cell: str) -> float:
-    return np.nan if cell.strip().lower() in BLANKS else parse_time(cell)
-
-
-def _convert(rows: list[list[str]], parsers: Sequence[Callable[[str], float] | None]) -> np.ndarray:
-    columns = list(zip_longest(*rows, fillvalue=""))
-    if any(cell.strip() for column in columns[len(parsers) :] for cell in column):
-        longest = max(rows, key=len)
-        raise ValueError(f"the row '{','.join(longest):.60}' has more cells than the others")
-    columns += [("",) * len(rows)] * (len(parsers) - len(columns))
-    converted = []
-    for cells, parser in zip(columns, parsers, strict=False):
-        if parser:
-            try:
-                converted.append(np.array(cells, np.float64))
-            except ValueError:
-                converted.append(np.array([parser(cell) for cell in cells]))
-    return np.stack(converted, axis=1)
-
-
-def _has_value(column: np.ndarray) -> bool:
-    return not np.isnan(column).all()
+def _last_digits(line: str) -> tuple[int, int]:
+    """Whether the line ends in a fraction, and how many digits its end has."""
+    rest = line.rstrip("0123456789")
+    return rest.endswith("."), len(line) - len(rest)

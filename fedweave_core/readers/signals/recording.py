@@ -1,35 +1,18 @@
-"""From a table of numbers to a signal: its channels in order, at an even rate, gaps filled."""
+"""From a table of numbers to a signal: its channels in order and in the model's units, evenly."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
-from fedweave_core.readers.names import heading_key
+from fedweave_core.readers.signals.choice import Choice
+from fedweave_core.readers.signals.clock import JumpError, Ticks, read_ticks
 from fedweave_core.readers.signals.numbers import LARGEST, MAX_STEPS, Numbers
-from fedweave_core.readers.spelling import epoch_unit
-
-MAX_CHANNELS = 512
-MAX_GAP_SECONDS = 1.0  # a longer gap is not filled in
-MAX_GAP_STEPS = 5  # unless it is this short
-
-_UNITS = {
-    "(s|secs?|seconds?)": 1.0,
-    "(ms|msecs?|millis|milliseconds?)": 1e-3,
-    "([uμ]s|usecs?|micros|microseconds?)": 1e-6,
-    "(ns|nanos|nanoseconds?)": 1e-9,
-}
-_TIME = "(elapsed|epoch|unix|sensor|relative)?(time|timestamp|datetime|elapsed|epoch|ts|t)"
-# Numbers that are no measurement. A label among the channels would give the answer away.
-_BOOKKEEPING = re.compile(
-    r"|unnamed\d*|index|idx|id|no|#|row|step|frame|sample|counter|seq|date|day"
-    r"|(label|class|activity|target|subject|user|participant|device|group|split|sample)(id|no)?"
-)
+from fedweave_core.readers.signals.resampling import is_on_grid, resample
+from fedweave_core.readers.signals.rows import Flaw, describe_flaws
+from fedweave_core.readers.signals.units import conversion, seconds_in
 
 
 @dataclass(frozen=True)
@@ -40,223 +23,159 @@ class Track:
     steps: np.ndarray  # float32, steps by channels
     origin: float | None = None  # the time of the first step, in seconds
     has_unknown_clock: bool = False  # a time column whose unit nothing tells
+    recorded_rate: float | None = None  # as the file's own clock shows it
+    has_open_date: bool = False  # its day and month may be the other way round
+    choice: Choice | None = field(default=None, repr=False)
+    losses: tuple[str, ...] = ()  # what was left out of this file, each naming it
+
+
+@dataclass(frozen=True)
+class Timing:
+    """When the rows were measured, from the earliest: in seconds, or else in steps."""
+
+    times: np.ndarray
+    row_step: float
+    origin: float | None = None
+    is_clocked: bool = False
 
 
 class Recording:
-    """A table of numbers, with its time column told apart from its channels."""
+    """A file, and the choice that was made for its layout."""
 
-    def __init__(self, numbers: Numbers) -> None:
-        self.source, self._values, self._headings = numbers.source, numbers.values, numbers.headings
-        self._time, self._unit = numbers.timestamps, None if numbers.timestamps is None else 1.0
-        self._columns = [c for c in range(self._values.shape[1]) if c != self._time]
-        if self._headings:
-            roles = [_role(heading) for heading in self._headings]
-            clocks = [c for c in self._columns if roles[c][0] == "time" and self._runs_on(c)]
-            if clocks and (self._time is None or not self._runs_on(self._time)):
-                self._time, self._unit = clocks[0], roles[clocks[0]][1]
-            self._columns = [c for c in self._columns if roles[c][0] != "other" and c not in clocks]
-        elif self._time is None and self._first_column_counts():
-            self._time, self._columns = 0, self._columns[1:]
+    def __init__(self, numbers: Numbers, choice: Choice, modality: Modality) -> None:
+        self.numbers, self.choice, self.modality = numbers, choice, modality
 
-    @property
-    def channels(self) -> tuple[str, ...]:
-        """The names in the header without their units, or else 1, 2, 3."""
-        if not self._headings:
-            return _numbered(len(self._columns))
-        return _channel_names(tuple(self._headings[c] for c in self._columns))
+    @cached_property
+    def ticks(self) -> Ticks | None:
+        if not self.choice.time:
+            return None
+        try:
+            return read_ticks(
+                stamps(self.numbers.values, self.choice), self.choice.tick, self.modality.rate
+            )
+        except JumpError as jump:
+            raise DataError(
+                f"{self.numbers.source}: its clock jumps back after line "
+                f"{self.numbers.rows.lines[jump.args[0]]}. Cut the file there, or set `time: none`"
+            ) from None
 
-    def rate(self) -> float | None:
-        """Steps a second, if the time column tells."""
-        ticks = self._ticks()
-        unit = None if ticks is None else self._seconds_per_tick(ticks, None)
-        return 1 / (_usual_step(ticks) * unit) if ticks is not None and unit else None
+    def unit(self, rate: float | None) -> float | None:
+        """The seconds in a tick."""
+        setting = seconds_in(self.modality.time_unit or "")
+        return self.ticks.unit(self.choice.tick, setting, rate) if self.ticks else None
+
+    def rate(self, expected: float | None = None) -> float | None:
+        """Steps a second, if the file tells. `expected` settles the unit of a bare clock."""
+        if self.numbers.stated_clock:
+            return self.numbers.stated_clock[1]
+        unit = self.unit(expected)
+        if not (self.ticks and unit) or (self.ticks.step == 1 and not self.unit(None)):
+            return None
+        return 1 / (self.ticks.step * unit)
+
+    def timing(self, rate: float | None) -> Timing:
+        """Of the rows that `kept` keeps."""
+        if not self.ticks:
+            origin, rate = self.numbers.stated_clock or (None, rate)
+            rows = np.arange(len(self.numbers.values))
+            return Timing(rows / (rate or 1), 1 / (rate or 1), origin, origin is not None)
+        ticks, step = self.ticks.values, self.ticks.step
+        if not (unit := self.unit(rate)):
+            return Timing((ticks - ticks.min()) / step, 1.0)
+        return Timing((ticks - ticks.min()) * unit, step * unit, float(ticks.min() * unit), True)
+
+    def kept(self, rows: np.ndarray) -> np.ndarray:
+        """Without those whose time is a stray."""
+        return rows if not self.ticks or self.ticks.kept is None else rows[self.ticks.kept]
 
     def track(self, modality: Modality) -> Track:
-        """The channels that `modality` names, at its rate."""
-        columns = self._pick(modality.channels or self.channels)
-        values = self._values[:, columns]
-        values = np.where(np.abs(values) <= LARGEST, values, np.nan)
-        if np.isnan(values).all(axis=0).any():
-            raise DataError(f"{self.source}: one of its channels holds no numbers")
-        ticks = None if self._time in columns else self._ticks()
-        if ticks is None:
-            times = np.arange(len(values)) / (modality.rate or 1)
-            return Track(self.source, self._resample(times, values, 1 / (modality.rate or 1)))
-        unit = self._seconds_per_tick(ticks, modality.rate)
-        if unit is None:
-            steps = self._resample((ticks - ticks.min()) / _usual_step(ticks), values, 1)
-            return Track(self.source, steps, has_unknown_clock=_usual_step(ticks) != 1)
-        step = 1 / modality.rate if modality.rate else _usual_step(ticks) * unit
-        steps = self._resample((ticks - ticks.min()) * unit, values, step)
-        return Track(self.source, steps, origin=float(ticks.min() * unit))
-
-    def _runs_on(self, column: int) -> bool:
-        """Tells a time column from, say, a temperature that is also headed `T`."""
-        steps = np.diff(self._values[:, column])
-        rises, falls = np.sum(steps > 0), np.sum(steps < 0)
-        is_letter = self._headings and len(self._headings[column]) == 1
-        return not is_letter or bool(min(rises, falls) <= 0.05 * max(rises, falls))
-
-    def _first_column_counts(self) -> bool:
-        if len(self._values) < 10 or len(self._columns) < 2:
-            return False
-        steps = np.diff(self._values, axis=0)
-        rising = steps.min(axis=0) > 0
-        return bool(rising[0] and not rising.all())
-
-    def _pick(self, channels: Sequence[str]) -> list[int]:
-        if len(channels) > MAX_CHANNELS or not channels:
-            raise DataError(
-                f"{self.source}: {len(channels)} channels; a signal has a row per time step and "
-                f"1 to {MAX_CHANNELS} columns"
-            )
-        is_named = tuple(channels) != _numbered(len(channels))
-        if self._headings:
-            columns = _columns_by_name(tuple(self._headings))
-            if all(heading_key(name) in columns for name in channels):
-                return [columns[heading_key(name)] for name in channels]
-        elif len(channels) == self._values.shape[1]:
-            return list(range(len(channels)))
-        if len(channels) == len(self._columns) and not (self._headings and is_named):
-            return self._columns
-        raise DataError(
-            f"{self.source}: has the channels {', '.join(self.channels):.80}, "
-            f"not {', '.join(channels):.80}"
+        """At the modality's rate."""
+        numbers, choice, source = self.numbers, self.choice, self.numbers.source
+        numbers.require_one_reading()
+        values = self.kept(channel_values(source, numbers.values, choice, modality))
+        is_blank = np.isnan(values)
+        has_blanks = is_blank.any()
+        if has_blanks and len(empty := np.flatnonzero(is_blank.all(axis=0))):
+            raise DataError(f"{source}: {choice.title(choice.channels[empty[0]])} holds no numbers")
+        timing = self.timing(modality.rate)
+        step = 1 / modality.rate if modality.rate and timing.is_clocked else timing.row_step
+        steps = self._on_grid(timing, values, step, has_blanks)
+        losses = describe_flaws(source, self._flaws(), choice.time + choice.channels)
+        return Track(
+            source,
+            steps,
+            timing.origin,
+            has_unknown_clock=bool(self.ticks and not timing.is_clocked and self.ticks.step != 1),
+            recorded_rate=self.rate(modality.rate),
+            has_open_date="date_order" in numbers.findings.open,
+            choice=choice,
+            losses=(*losses, *self._gaps(steps)),
         )
 
-    def _ticks(self) -> np.ndarray | None:
-        if self._time is None:
-            return None
-        ticks = self._values[:, self._time]
-        rows = np.arange(len(ticks))
-        known = np.isfinite(ticks)
-        if known.sum() < 3:
-            return None
-        if not known.all():
-            trend = rows * np.median(np.diff(ticks[known]) / np.diff(rows[known]))
-            ticks = trend + np.interp(rows, rows[known], (ticks - trend)[known])
-        distinct, first_rows = np.unique(ticks, return_index=True)
-        if len(distinct) < 3:
-            return None
-        if len(distinct) < 0.8 * len(ticks):  # a coarse clock, which stamps many steps alike
-            step = (distinct[-1] - distinct[1]) / (first_rows[-1] - first_rows[1])
-            ticks = ticks[0] + rows * step
-        if ticks[-1] < ticks[0] and np.all(np.diff(ticks) <= 0):
-            return ticks  # newest first
-        jumps = np.flatnonzero(np.diff(ticks) < -100 * _usual_step(ticks))
-        if len(jumps):
-            raise DataError(f"{self.source}: its clock jumps back after step {jumps[0] + 1}")
-        return ticks
-
-    def _seconds_per_tick(self, ticks: np.ndarray, rate: float | None) -> float | None:
-        step = _usual_step(ticks)
-        if not self._unit and 36_526 < ticks[0] < 60_000 and step < 9e-4:
-            return 86_400  # a spreadsheet's dates, which count days since 1900
-        if unit := self._unit or epoch_unit(ticks[0]) or (1.0 if step < 0.9 else None):
-            return unit
-        if rate and step == 1:  # a counter
-            return 1 / rate
-        return min(_UNITS.values(), key=lambda u: abs(np.log(step * u * rate))) if rate else None
-
-    def _resample(self, times: np.ndarray, values: np.ndarray, step: float) -> np.ndarray:
-        """`values` at 0, step, 2 step and so on. Mere jitter changes no value."""
-        order = np.argsort(times, kind="stable")
-        times, values = times[order], values[order]
-        if np.abs(times - np.arange(len(times)) * step).max() < step / 2:
-            if not np.isnan(values).any():
-                return values.astype(np.float32)
-            times = np.arange(len(times)) * step
+    def _on_grid(
+        self, timing: Timing, values: np.ndarray, step: float, has_blanks: bool
+    ) -> np.ndarray:
+        times = timing.times
+        if (times[1:] < times[:-1]).any():
+            order = np.argsort(times, kind="stable")
+            times, values = times[order], values[order]
+        snap = is_on_grid(times, step)
+        if snap and not has_blanks:
+            return values.astype(np.float32, order="C")
         count = round(times[-1] / step) + 1
         if count > min(MAX_STEPS, max(100_000, 100 * len(times))):
+            line = self.kept(self.numbers.rows.lines)[np.abs(np.diff(timing.times)).argmax()]
             raise DataError(
-                f"{self.source}: its {len(times):,} rows span {count:,} steps; check its time "
-                "column and `rate`, or cut it into a file per stretch"
+                f"{self.numbers.source}: its {len(times):,} rows span {count:,} steps, with the "
+                f"longest pause after line {line}. Check `time`, `time-unit`, `date-order` and "
+                "`rate`, or cut it into a file per stretch"
             )
-        grid = np.arange(count) * step
-        longest = max(MAX_GAP_SECONDS, (MAX_GAP_STEPS + 1.5) * max(step, _usual_step(times)))
-        steps = np.empty((count, values.shape[1]), np.float32)
-        for channel, column in enumerate(values.T):
-            known = ~np.isnan(column)
-            steps[:, channel] = np.interp(grid, times[known], column[known])
-            edges = np.concatenate([[0], times[known], [grid[-1]]])
-            for gap in np.flatnonzero(np.diff(edges) > longest):
-                first, last = round(edges[gap] / step), round(edges[gap + 1] / step)
-                steps[first + (gap > 0) : last + (gap == len(edges) - 2), channel] = np.nan
-        return steps
+        return resample(times, values, range(count), step, row_step=timing.row_step, snap=snap)
+
+    def _flaws(self) -> list[Flaw]:
+        rows = self.numbers.rows
+        if not self.ticks or self.ticks.kept is None or self.ticks.kept.all():
+            return rows.flaws
+        strays = rows.lines[~self.ticks.kept].tolist()
+        return [*rows.flaws, Flaw(strays, "its time is far from the others'")]
+
+    def _gaps(self, steps: np.ndarray) -> list[str]:
+        """Where one channel's blanks cost steps that others have."""
+        if not np.isnan(steps.sum()):
+            return []
+        is_gap = np.isnan(steps)
+        lost = is_gap[~is_gap.all(axis=1)].sum(axis=0)
+        return [
+            f"{self.numbers.source}: {self.choice.title(place)} is blank for too long to fill in, "
+            f"so {count:,} of {len(steps):,} steps are left out"
+            for place, count in zip(self.choice.channels, lost, strict=True)
+            if count
+        ]
 
 
-def resolve(modality: Modality, recordings: Sequence[Recording]) -> Modality:
-    """`modality`, with the channels and rate that most recordings have where it gives none."""
-    found: dict[str, object] = {}
-    headers = Counter(recording.channels for recording in recordings)
-    if not modality.channels and any(headers):
-        widths = Counter(len(recording.channels) for recording in recordings if recording.channels)
-        usual = [names for names in sorted(headers) if len(names) == widths.most_common(1)[0][0]]
-        found["channels"] = list(max(usual, key=lambda h: (h != _numbered(len(h)), headers[h])))
-    if not modality.rate:
-        rates = sorted(filter(None, map(_rate_or_none, recordings)))
-        found["rate"] = _nominal(rates[len(rates) // 2]) if rates else None
-    return modality.model_copy(update=found)
+def stamps(values: np.ndarray, choice: Choice) -> np.ndarray:
+    """The time of each row, in ticks."""
+    return values[:, choice.time].sum(axis=1)
 
 
-def _rate_or_none(recording: Recording) -> float | None:
-    try:
-        return recording.rate()
-    except DataError:  # reported when its track is made
-        return None
+def channel_values(
+    source: str, values: np.ndarray, choice: Choice, modality: Modality
+) -> np.ndarray:
+    """The channels in the modality's order and units. What is not finite becomes NaN."""
+    values = values[:, choice.channels]
+    for channel, (have, want) in enumerate(zip(choice.units, units_of(modality), strict=False)):
+        if (factors := conversion(have, want)) is None:
+            raise DataError(
+                f"{source}: {choice.title(choice.channels[channel])} is in {have}, which cannot "
+                f"be converted to {want}. Check `channels` and `units`"
+            )
+        if factors != (1, 0):
+            values[:, channel] = values[:, channel] * factors[0] + factors[1]
+    values[np.abs(values) > LARGEST] = np.nan
+    return values
 
 
-def _nominal(rate: float) -> float:
-    """The round rate that a sensor was set to, so that devices whose clocks differ agree."""
-    one, two, three = (float(f"{rate:.{digits}g}") for digits in (1, 2, 3))
-    candidates = (one, 2.0 ** round(np.log2(rate)), two, three)
-    return next(candidate for candidate in candidates if abs(candidate / rate - 1) < 0.01)
-
-
-def _usual_step(ticks: np.ndarray) -> float:
-    """The mean step between gaps. The median alone is off when the clock is rounded."""
-    steps = np.diff(np.unique(ticks))
-    if not len(steps):
-        return 1.0
-    middle = np.partition(steps, len(steps) // 2)[len(steps) // 2]
-    return float(steps[steps < 1.75 * middle].mean())
-
-
-@cache
-def _role(heading: str) -> tuple[str, float | None]:
-    """`time` with its unit if the heading gives one, `other`, or `channel`."""
-    key = heading_key(heading)
-    if re.fullmatch(_TIME, key):
-        return "time", None
-    for spellings, unit in _UNITS.items():
-        if key != "s" and re.fullmatch(f"({_TIME}(in)?)?{spellings}(elapsed)?", key):
-            return "time", unit
-    return "other" if _BOOKKEEPING.fullmatch(key) else "channel", None
-
-
-@cache
-def _channel_names(headings: tuple[str, ...]) -> tuple[str, ...]:
-    if headings == tuple(str(n) for n in range(len(headings))):
-        return _numbered(len(headings))
-    full = tuple(" ".join(heading.lower().split()) for heading in headings)
-    if len(set(map(heading_key, full))) < len(full):
-        return _numbered(len(full))
-    bare = tuple(_without_unit(name) for name in full)
-    return bare if len(set(bare)) == len(bare) else full
-
-
-@cache
-def _columns_by_name(headings: tuple[str, ...]) -> dict[str, int]:
-    return {
-        heading_key(name): column
-        for spell in (_without_unit, str)
-        for column, name in enumerate(map(spell, headings))
-    }
-
-
-def _without_unit(heading: str) -> str:
-    return re.sub(r"(?<=\S) ?[(\[].*[)\]]$", "", heading)
-
-
-def _numbered(count: int) -> tuple[str, ...]:
-    return tuple(str(n + 1) for n in range(count))
+def units_of(modality: Modality) -> list[str]:
+    """One for each channel, or none."""
+    units = modality.units or []
+    return units * len(modality.channels or "1") if len(units) == 1 else units

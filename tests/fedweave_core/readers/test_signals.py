@@ -93,9 +93,7 @@ def test_no_window_is_invented_across_a_pause(signal):
     [
         ("", "no rows of numbers"),
         ("x,y,z\n", "no rows of numbers"),
-        (log("x,y,z") + "1,2,oops\n", "oops"),
-        (log("x,y,z") + "1,2,3,4\n", "more cells"),
-        ("x,y\n1,\n2,\n", "holds no numbers"),
+        (log("x,y,z") + "1,2,3,4\n1,2\n" * 10, "20 lines do not fit"),
         ("time (s),x\n0,1\n0.01,1\n0.02,1\n90000,1\n", "rows span"),
         ("PK\0\0", "not a text file"),
     ],

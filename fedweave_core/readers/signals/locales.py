@@ -1,0 +1,114 @@
+"""The two things that cells may leave open: the decimal mark, and the order of day and month."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+from fedweave_core.modality import DateOrder, DecimalMark
+from fedweave_core.readers.signals.cells import Column, Splitter
+from fedweave_core.readers.spelling import LOCAL_DATE, decimal_mark, parse_time
+
+_ORDERS: tuple[DateOrder, ...] = ("day-first", "month-first")
+
+
+@dataclass
+class Findings:
+    """By setting: the value that a file proves, or else a cell that could be read in two ways."""
+
+    proven: dict[str, str] = field(default_factory=dict)
+    open: dict[str, str] = field(default_factory=dict)
+
+
+def with_locale(
+    columns: list[Column],
+    splitter: Splitter,
+    *,
+    rows: Sequence[str],
+    last_rows: Sequence[str],
+    preamble: Sequence[str],
+    decimal: DecimalMark | None,
+    date_order: DateOrder | None,
+) -> tuple[list[Column], Findings]:
+    """`columns`, each with its decimal mark or date order."""
+    findings = Findings()
+    columns = _with_decimals(columns, splitter, rows, decimal, findings)
+    for place, column in enumerate(columns):
+        if column.kind == "times":
+            ends = (
+                splitter.cells(row)[place : place + 1] for row in (rows[0], rows[-1], *last_rows)
+            )
+            dates = [
+                date[0] for cell in ends if cell and (date := LOCAL_DATE.match(cell[0].strip()))
+            ]
+            order = _date_order(dates, preamble, date_order, findings) if dates else None
+            columns[place] = replace(column, date_order=order)
+    return columns, findings
+
+
+def _with_decimals(
+    columns: list[Column],
+    splitter: Splitter,
+    rows: Sequence[str],
+    setting: DecimalMark | None,
+    findings: Findings,
+) -> list[Column]:
+    text, separator = "\n".join(rows), splitter.separator
+    may_hold_commas = '"' in text if separator == "," else "," in text
+    if not (may_hold_commas or (separator == ";" and re.search(r"(?m)(^|;)\d{3}(;|$)", text))):
+        return columns
+    transposed = zip_longest(*map(splitter.cells, rows), fillvalue="")
+    cells = {
+        place: [column.bare(cell) for cell in own]
+        for place, (column, own) in enumerate(zip(columns, transposed, strict=False))
+        if column.kind == "numbers"
+    }
+    marks = {place: decimal_mark(own) for place, own in cells.items()}
+    shared = next(filter(None, marks.values()), None)
+    if shared:
+        findings.proven["decimal"] = shared
+    for place, own in cells.items():
+        marks[place] = marks[place] or shared or setting or _unproven_mark(own, separator, findings)
+    return [replace(column, decimal=marks.get(place)) for place, column in enumerate(columns)]
+
+
+def _unproven_mark(cells: Sequence[str], separator: str, findings: Findings) -> DecimalMark | None:
+    """For a column in which every mark has three digits behind it."""
+    marked = next((cell for cell in cells if re.search(r"\d[.,]\d", cell)), "")
+    if not marked:
+        return None
+    if "," in marked and separator == "," and _has_hundreds(cells):  # "1,023" beside 987
+        return "."
+    if _has_hundreds(cells) or ("," in marked and separator != ";"):
+        findings.open["decimal"] = marked
+    return "," if "," in marked else "."
+
+
+def _has_hundreds(cells: Sequence[str]) -> bool:
+    return any(re.fullmatch(r"-?\d{3}", cell) for cell in cells)
+
+
+def _date_order(
+    dates: Sequence[str], preamble: Sequence[str], setting: DateOrder | None, findings: Findings
+) -> DateOrder | None:
+    def span(order: DateOrder) -> float:
+        moments = [parse_time(date, order) for date in dates]
+        return max(moments) - min(moments)
+
+    parts = [re.split("[./-]", date) for date in dates]
+    stated = re.search(r"(?i)\b(dd?)[./-]mm?[./-]yy|\bmm?[./-]dd?[./-]yy", "\n".join(preamble))
+    order: DateOrder
+    if any(int(first) > 12 for first, _, _ in parts):
+        order = "day-first"
+    elif any(int(second) > 12 for _, second, _ in parts):
+        order = "month-first"
+    elif stated:
+        order = "day-first" if stated[1] else "month-first"
+    elif setting or len(set(dates)) == 1:
+        if not setting and "." not in dates[0] and int(parts[0][0]) != int(parts[0][1]):
+            findings.open["date_order"] = dates[0]
+        return setting
+    else:  # the next day is likelier than the same day of the next month
+        order = min(_ORDERS, key=span)
+    findings.proven["date_order"] = order
+    return order

@@ -1,0 +1,216 @@
+"""What each column is, judged once for all files of one layout, by its name and its values."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fedweave_core.readers.signals.cells import Column
+from fedweave_core.readers.signals.headings import hint
+from fedweave_core.readers.spelling import epoch_unit
+
+_FILES_JUDGED = 100
+_ROWS_FOR_TREND = 5000
+_FEWEST_ROWS = 10  # fewer may rise by chance
+_MOST_CODES = 100
+_ROWS_A_CODE_LASTS = 20
+
+
+class Role(NamedTuple):
+    """A `doubt` could be a channel or not. Of several clocks, the lowest `rank` keeps the time."""
+
+    kind: Literal["channel", "clock", "code", "other", "doubt"]
+    reason: str = ""
+    rank: int = 0
+    by_name: bool = True  # or else by its values alone, which is worth a warning
+
+
+CHANNEL = Role("channel")
+
+
+class Evidence:
+    """One column's numbers in some of the files."""
+
+    def __init__(self, tables: Sequence[np.ndarray], place: int) -> None:
+        self._columns = [table[:, place] for table in tables]
+
+    @cached_property
+    def known(self) -> list[np.ndarray]:
+        return [column[np.isfinite(column)] for column in self._columns]
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return not any((column[:20] % 1 > 0).any() for column in self._columns) and not any(
+            (column % 1).any() for column in self.known
+        )
+
+    @cached_property
+    def runs_on(self) -> bool:
+        """In one direction, but for a few rows."""
+
+        def test(steps: np.ndarray) -> bool:
+            rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+            return bool(min(rises, falls) <= 0.05 * max(rises, falls) > 0)
+
+        return self.mostly(test, fewest_rows=2)
+
+    @cached_property
+    def rises(self) -> bool:
+        return self.runs_on and self.mostly(lambda steps: np.mean(steps > 0) > 0.5)
+
+    def is_even(self, within: float, share: float) -> bool:
+        """Whether that share of the steps are within that part of the usual one."""
+
+        def test(steps: np.ndarray) -> bool:
+            usual = np.median(steps)
+            return usual != 0 and np.mean(np.abs(steps / usual - 1) <= within) >= share
+
+        return self.runs_on and self.mostly(test)
+
+    @cached_property
+    def is_epoch(self) -> bool:
+        return self.runs_on and all(epoch_unit(c[len(c) // 2]) for c in self.known if len(c))
+
+    @cached_property
+    def counts(self) -> bool:
+        return self.is_whole and self.mostly(lambda steps: np.mean(steps == 1) >= 0.8)
+
+    @cached_property
+    def codes(self) -> list[np.ndarray]:
+        """The different values of each file."""
+        return [np.unique(column) for column in self.known]
+
+    @cached_property
+    def is_stepwise(self) -> bool:
+        return self.is_whole and all(
+            np.count_nonzero(np.diff(column)) * _ROWS_A_CODE_LASTS <= len(column) >= _FEWEST_ROWS
+            for column in self.known
+        )
+
+    @cached_property
+    def creeps(self) -> bool:
+        """Up and down by one, as a rounded measurement does, and far from the first codes."""
+        steps = np.concatenate([np.diff(column) for column in self.known])
+        low = min(column.min() for column in self.known)
+        return np.abs(steps).max() == 1 and (low > 1 or low < 0)
+
+    def mostly(self, test: Callable[[np.ndarray], object], fewest_rows: int = _FEWEST_ROWS) -> bool:
+        """Whether the steps from row to row pass in more than half of the files."""
+        columns = [column for column in self._columns if len(column) >= fewest_rows][:25]
+        lead = 0
+        for done, column in enumerate(columns, 1):
+            column = column[:_ROWS_FOR_TREND]
+            steps = np.diff(column[np.isfinite(column)])
+            lead += 1 if len(steps) >= fewest_rows - 1 and test(steps) else -1
+            if abs(lead) > min(len(columns) - done, 6):
+                break
+        return lead > 0
+
+
+def judge(
+    columns: Sequence[Column], tables: Sequence[np.ndarray], labels: Sequence[Collection[str]] = ()
+) -> tuple[list[Role], list[Evidence]]:
+    """`labels` are those that the manifest gives each table, if they are known."""
+    # Neighbours in a manifest are alike, so take files from all over it.
+    some = sorted(range(len(tables)), key=lambda n: n * 0.618_034 % 1)[:_FILES_JUDGED]
+    tables, labels = [tables[n] for n in some], [labels[n] for n in some] if labels else []
+    evidence = [Evidence(tables, place) for place in range(len(columns))]
+    roles = [_by_trend(columns, place, evidence) for place in range(len(columns))]
+    clock = next((place for place, role in enumerate(roles) if role.kind == "clock"), 0)
+    is_leading = True
+    for place, (column, own) in enumerate(zip(columns, evidence, strict=True)):
+        if roles[place] is CHANNEL and not (column.heading and _is_sensor(column)):
+            if not column.heading and any(other.heading for other in columns[place:]):
+                roles[place] = Role("other", "it has no heading", by_name=own.counts)
+            elif own.is_stepwise:
+                is_ahead = is_leading and not all(later.is_whole for later in evidence[place:])
+                roles[place] = _of_stepwise(
+                    own, labels, place < clock, is_ahead and not column.heading
+                )
+        is_leading &= roles[place] is not CHANNEL
+    return roles, evidence
+
+
+def _is_sensor(column: Column) -> bool:
+    return hint(column.heading, column.unit) == "sensor"
+
+
+def _by_trend(columns: Sequence[Column], place: int, evidence: Sequence[Evidence]) -> Role:
+    """Clocks, counters, and what the name gives away."""
+    column, own = columns[place], evidence[place]
+    if column.kind == "words":
+        return Role("other", "it holds words")
+    if column.kind == "garbled":
+        return Role("doubt", "its cells are more than a number each")
+    said = hint(column.heading, column.unit)
+    if column.kind == "times":
+        return Role("clock", "it holds times")
+    if said == "sensor":
+        return CHANNEL
+    is_letter = len(column.heading) == 1  # T is a temperature too
+    if said == "time" or (
+        said == "clock" and own.runs_on and (not is_letter or not place or own.is_even(0.5, 0.75))
+    ):
+        return Role("clock", "it is a clock", rank=1)
+    if own.is_epoch:
+        return Role("clock", "it holds Unix times", rank=2)
+    if said == "label" and (own.is_whole or own.runs_on or "label" in column.heading.lower()):
+        return Role("code", "its name is that of a label, an id or a counter")
+    if said == "code" and own.is_whole:
+        if own.runs_on or own.is_stepwise or max(map(len, own.codes)) <= _MOST_CODES:
+            return Role(
+                "code", "its name and whole numbers are those of a label, an id or a counter"
+            )
+        return CHANNEL
+    if not own.runs_on and not own.counts:
+        return CHANNEL
+    if len(columns) < 2 or all(other.is_even(1e-6, 1) for other in evidence):
+        return CHANNEL
+    is_first = place == 0 and not column.heading
+    is_unnamed = not any(other.heading for other in columns)
+    if own.counts:
+        return Role("clock" if is_first and is_unnamed else "code", "it counts the rows", rank=4)
+    if own.rises and (
+        own.is_even(0.5, 0.75)
+        if is_first or own.is_whole
+        else (not place or not column.heading) and own.is_even(1e-3, 0.9)
+    ):
+        return Role("clock", "it rises evenly, like a clock", rank=3, by_name=False)
+    if is_first and is_unnamed and own.rises and not all(other.rises for other in evidence):
+        return Role("doubt", "it rises like a clock, but unevenly")
+    return CHANNEL
+
+
+def _of_stepwise(
+    own: Evidence, labels: Sequence[Collection[str]], precedes_clock: bool, is_ahead: bool
+) -> Role:
+    """Whole numbers that rarely change, under no telling name. Ids stand ahead of measurements."""
+    values = np.unique(np.concatenate(own.codes))
+    if precedes_clock or (is_ahead and len(values) == 1 and 0 < values[0] < _MOST_CODES):
+        return Role("code", "it holds a code, ahead of the measurements", by_name=False)
+    if len(values) == 1:
+        return CHANNEL
+    if _gives_away(own, labels):
+        return Role("code", "it holds the label", by_name=False)
+    if all(len(codes) == 1 for codes in own.codes):
+        return Role("doubt", "it holds one whole number in each file, like a label or an id")
+    if own.creeps:
+        return CHANNEL
+    pairs = zip(own.codes, labels, strict=False)
+    follows = sum(1 < len(names) <= len(codes) <= len(names) + 1 for codes, names in pairs)
+    if is_ahead or 2 * follows > len(own.codes) or 2 < len(values) <= _MOST_CODES > values[-1]:
+        return Role("doubt", "it holds a few whole numbers for long stretches, like a label")
+    return CHANNEL
+
+
+def _gives_away(own: Evidence, labels: Sequence[Collection[str]]) -> bool:
+    """Whether each class has a value of its own. A file may have a lower one for its pauses."""
+    if not labels or any(len(names) != 1 for names in labels):
+        return False
+    by_class = defaultdict(set)
+    for (name,), codes in zip(labels, own.codes, strict=True):
+        by_class[name].add(codes[-1] if len(codes) <= 2 else None)
+    values = [value for found in by_class.values() for value in found]
+    return len(set(values) - {None}) == len(values) == len(by_class) > 1
