@@ -100,8 +100,8 @@ def _is_distinctive(cell: Whole) -> bool:
     if isinstance(cell, str):
         return len(cell) >= DISTINCTIVE_CHARACTERS
     if isinstance(cell, np.ndarray):
-        fractions = int(np.count_nonzero(cell % 1))
-        return len(cell) >= _DISTINCTIVE_NUMBERS or fractions >= _DISTINCTIVE_FRACTIONS
+        is_long = len(cell) >= _DISTINCTIVE_NUMBERS
+        return is_long or int(np.count_nonzero(cell % 1 > 0)) >= _DISTINCTIVE_FRACTIONS
     return isinstance(cell, Track | MediaFile)
 
 

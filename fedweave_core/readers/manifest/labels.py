@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from statistics import median_low
 
 from fedweave_core.errors import DataError
@@ -28,7 +29,10 @@ def without_stray_rows(sheet: Sheet, classes: Sequence[str]) -> Sheet:
     """Leave out a spreadsheet's totals and a half-written last line, and say so."""
     if not (sheet.lines and isinstance(sheet.lines[0], int)):
         return sheet  # only a table's file has them
-    labels, known = list(map(name_key, sheet.require(sheet.label))), set(map(name_key, classes))
+    labels, known = (
+        list(map(cache(name_key), sheet.require(sheet.label))),
+        set(map(name_key, classes)),
+    )
     counts, last = Counter(labels), len(labels) - 1
 
     def is_no_class(row: int) -> bool:

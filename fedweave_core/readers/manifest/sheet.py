@@ -1,7 +1,7 @@
 """Columns under headings: what every source of samples becomes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,28 @@ MAX_COLUMNS = 16_384
 MAX_CELLS = 2**27
 LABEL = "label"
 BOOKKEEPING = (LABEL, "device", "split", "group", "start", "end")
+_BETWEEN = "\0"
+
+
+class PackedColumn(Collection[str]):
+    """Text cells in a few long strings. A string for each cell would take ten times the memory."""
+
+    def __init__(self) -> None:
+        self._blocks: list[str] = []
+        self._size = 0
+
+    def extend(self, cells: Collection[str]) -> None:
+        self._blocks.append(_BETWEEN.join(cells))
+        self._size += len(cells)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_BETWEEN.join(self._blocks).split(_BETWEEN))
+
+    def __contains__(self, cell: object) -> bool:
+        return cell in list(self)
 
 
 @dataclass(frozen=True)
@@ -108,6 +130,8 @@ def check_size(name: object, rows: int, columns: int) -> None:
 
 
 def as_text(column: Collection[Any]) -> list[str]:
+    if isinstance(column, PackedColumn):
+        return list(column)
     return [cell if type(cell) is str else _as_text(cell) for cell in _cells(column)]
 
 

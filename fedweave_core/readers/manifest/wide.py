@@ -11,7 +11,7 @@ from fedweave_core.modality import Modality
 from fedweave_core.progress import log
 from fedweave_core.readers.manifest.number_columns import NumberColumn, Numbers
 from fedweave_core.readers.manifest.sheet import Sheet, as_text, is_array
-from fedweave_core.readers.names import heading_key, name_key
+from fedweave_core.readers.names import heading_key, name_key, unify
 
 EVERYTHING = "*"
 _ID_OR_CLOCK = re.compile(
@@ -101,7 +101,7 @@ def _expand(sheet: Sheet, entry: str) -> list[str]:
 def _all_others(sheet: Sheet, name: str, taken: set[str], numbers: Numbers) -> list[str]:
     if arrays := [cell for cell in sheet.column(name) or () if is_array(cell)]:
         return _numbered(len(arrays[0]))
-    labels = np.unique(list(map(name_key, sheet.require(sheet.label))), return_inverse=True)[1]
+    labels = np.unique(unify(sheet.require(sheet.label)), return_inverse=True)[1]
     kept, left_out = [], []
     taken = taken | {heading_key(sheet.label), "device", "split", "group"}
     for number, heading in enumerate(sheet.headings):

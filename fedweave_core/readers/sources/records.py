@@ -4,33 +4,11 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from fedweave_core.errors import DataError
-from fedweave_core.readers.manifest.sheet import Sheet, check_size
+from fedweave_core.readers.manifest.sheet import PackedColumn, Sheet, check_size
 from fedweave_core.readers.names import heading_key
 
 TITLE_LINES = 50
 _CELLS_AT_ONCE = 50_000
-_BETWEEN = "\0"
-
-
-class PackedColumn(Collection[str]):
-    """Text cells in a few long strings. A string for each cell would take ten times the memory."""
-
-    def __init__(self) -> None:
-        self._blocks: list[str] = []
-        self._size = 0
-
-    def extend(self, cells: Collection[str]) -> None:
-        self._blocks.append(_BETWEEN.join(cells))
-        self._size += len(cells)
-
-    def __len__(self) -> int:
-        return self._size
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_BETWEEN.join(self._blocks).split(_BETWEEN))
-
-    def __contains__(self, cell: object) -> bool:
-        return cell in list(self)
 
 
 def header_fit(cells: Iterable[str], expected: Collection[str]) -> tuple[int, int]:

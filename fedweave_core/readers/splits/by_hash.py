@@ -1,8 +1,9 @@
 """Splits that depend on the data alone: never on the seed, the row order or the machine."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, Set
 from hashlib import blake2b
+from itertools import chain
 from typing import Literal
 
 from fedweave_core.samples import Split
@@ -37,16 +38,18 @@ def hold_out(
     where chance strays far from the share, as it does in a small class, is the count corrected.
     No class loses all of its units, and neither does anything that `keeping` lists for a unit.
     """
-    classes_of: dict[str, set[str]] = defaultdict(set)
-    for unit, label in zip(units, labels, strict=True):
-        classes_of[unit].add(label)
+    # Tuples, since a set for each of a million units would keep the garbage collector busy.
+    classes_of: dict[str, tuple[str, ...]] = {}
+    for unit, label in dict.fromkeys(zip(units, labels, strict=True)):
+        classes_of[unit] = (*classes_of.get(unit, ()), label)
     # A device with hardly two units a class would hold out nothing if it kept every class.
     thin = small == "by chance" and len(classes_of) < 2 * len(set(labels))
-    needs = {u: {*(() if thin else own), *keeping.get(u, ())} for u, own in classes_of.items()}
-    units_left = Counter(need for own in needs.values() for need in own)
+    needs: dict[str, Collection[Hashable]] = {u: () if thin else c for u, c in classes_of.items()}
+    needs |= {unit: {*needs[unit], *kept} for unit, kept in keeping.items() if unit in needs}
+    units_left = Counter(chain.from_iterable(needs.values()))
     strata: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for unit, classes in classes_of.items():
-        stratum = next(iter(classes)) if len(classes) == 1 else ""
+        stratum = classes[0] if len(classes) == 1 else ""
         strata[stratum].append((stable_hash(f"{salt}/{unit}"), unit))
 
     held = set()
@@ -57,7 +60,9 @@ def hold_out(
         if expected < 0.5 and small != "one":
             wanted = by_chance if small == "by chance" else 0
         for _, unit in sorted(stratum_units):
-            if wanted and all(units_left[need] > 1 for need in needs[unit]):
+            if not wanted:
+                break
+            if all(units_left[need] > 1 for need in needs[unit]):
                 units_left.subtract(needs[unit])
                 held.add(unit)
                 wanted -= 1

@@ -39,7 +39,7 @@ def connect(key_columns: Sequence[Sequence[str]]) -> list[str]:
             parents[key] = key = parents.get(parent, parent)
         return key
 
-    rows = [[key for key in keys if key] or [""] for keys in zip(*key_columns, strict=True)]
+    rows = [tuple(filter(None, keys)) or ("",) for keys in zip(*key_columns, strict=True)]
     for keys in rows:
         smallest, *others = sorted({root(key) for key in keys})
         parents.update(dict.fromkeys(others, smallest))
