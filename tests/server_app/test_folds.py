@@ -62,8 +62,8 @@ def test_each_devices_comparison_is_pooled_too(result):
 
 
 def test_a_crash_loses_no_finished_fold(result, tmp_path, monkeypatch, log):
-    def crash(grid, settings, path):
-        return 1 / 0 if settings.fold == 2 else run_fold(grid, settings, path)
+    def crash(grid, settings, *rest):
+        return 1 / 0 if settings.fold == 2 else run_fold(grid, settings, *rest)
 
     from server_app.app import _run_fold as run_fold
 
