@@ -18,7 +18,7 @@ DecimalMark = Literal[".", ","]
 DateOrder = Literal["day-first", "month-first"]
 TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "d"]
 SIGNAL_KEYS = ("rate", "channels", "units", "time", "time_unit", "header", "date_order")
-FILE_KEYS = ("skip", "separator", "decimal")  # a vector's files have these too
+FILE_KEYS = ("sheet", "skip", "separator", "decimal")  # a vector's files have these too
 
 
 def _parse_length(value: Any) -> int | str:
@@ -51,6 +51,7 @@ class Modality(Schema):
     time: str | None = None  # the time column's heading or number, or "none"
     time_unit: TimeUnit | None = None
     header: list[str] | None = Field(None, min_length=1)  # for files that have none
+    sheet: str | None = None  # of a workbook
     skip: Int | None = Field(None, ge=0)  # lines above the table
     separator: Separator | None = None
     decimal: DecimalMark | None = None
@@ -64,7 +65,7 @@ class Modality(Schema):
     def _expand_short_form(cls, raw: Any) -> Any:
         return {"kind": raw.lower()} if isinstance(raw, str) else raw
 
-    @field_validator("column", "channels", "header", "time", mode="before")
+    @field_validator("column", "channels", "header", "time", "sheet", mode="before")
     @classmethod
     def _headings_are_text(cls, raw: Any) -> Any:
         if isinstance(raw, list):

@@ -77,6 +77,7 @@ class SampleTable:
     grouping: Grouping = "rows"
     held_out: dict[Split, HeldOut] = field(default_factory=dict)
     dropped_copies: int = 0  # held-out rows that repeated those of another side
+    remarks: dict[str, list[str]] = field(default_factory=dict)  # on how a modality was read
     offer: "Offer | None" = None  # of a device whose fleet chooses what it holds out
 
     def __len__(self) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fedweave.cli.options import Assignments, Experiment, ModelsDir
+from fedweave_core.errors import SettingsError
 
 app = typer.Typer()
 
@@ -18,13 +19,21 @@ def inspect(
     quick: Annotated[
         bool, typer.Option("--quick", help="Check that media files exist, without decoding them.")
     ] = False,
+    picture: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Draw a few samples of each class.")
+    ] = None,
 ) -> None:
-    """Show what is in the data, what is missing and what is unreadable."""
+    """Show what is in the data, how it was read and what is unreadable."""
+    if picture and picture.suffix.lower() not in (".html", ".htm"):
+        raise SettingsError(f"The picture is a web page. Name it {picture.stem or 'samples'}.html.")
+
     from fedweave.inspection import inspect_data
     from fedweave_core.experiment import load_settings, parse_assignments
 
     settings = load_settings(experiment, parse_assignments(assignments or []))
-    inspect_data(settings, decode=not quick, models_dir=models_dir)
+    inspect_data(
+        settings, decode=not quick, models_dir=models_dir, picture=picture and picture.expanduser()
+    )
 
 
 @app.command()

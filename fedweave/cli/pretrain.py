@@ -38,8 +38,7 @@ def pretrain(
     import numpy as np
 
     from fedweave_core.modality import Modality
-    from fedweave_core.readers.manifest.columns import ColumnReader
-    from fedweave_core.readers.manifest.sheet import Sheet
+    from fedweave_core.readers.signals.reader import SignalReader
     from fedweave_core.readers.signals.recording import Track
     from fedweave_core.samples import Unreadable
     from fedweave_core.unreadable import require_mostly_readable
@@ -47,8 +46,7 @@ def pretrain(
 
     modality = Modality.parse({"kind": "signal", "rate": rate, "channels": channel or None})
     files = [file for path in recordings for file in _files(path)]
-    reader = ColumnReader(Sheet("The recordings", Path.cwd(), ["file"], [files]))
-    modality, cells = reader.read(modality, files, learn=True)
+    modality, cells = SignalReader(Path, str).read(modality, files, learn=True)
     tracks = [cell.steps for cell in cells if isinstance(cell, Track)]
     reasons = [cell.reason for cell in cells if isinstance(cell, Unreadable)]
     require_mostly_readable("recordings", cells, reasons)

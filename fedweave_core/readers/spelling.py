@@ -84,6 +84,8 @@ def parse_time(text: str, order: DateOrder | None = None) -> float:
 @lru_cache(maxsize=1024)
 def _parse_time(text: str, order: DateOrder | None) -> float:
     text = text.strip()
+    if days := re.match(r"(\d+) days?,? (?=\d+:)", text):  # a time delta, as Python prints it
+        return int(days[1]) * 86_400 + _parse_time(text[days.end() :], order)
     if clock := _CLOCK.fullmatch(text.replace(",", ".")):
         hours, minutes, seconds = (float(part or 0) for part in clock.groups())
         return hours * 3600 + minutes * 60 + seconds

@@ -1,9 +1,10 @@
 """Charts as inline SVG. `Markup.format` escapes every name that goes into one."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 
+import numpy as np
 from markupsafe import Markup
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -56,13 +57,39 @@ def line_chart(
             _TEXT.format(x_of(mark), _TOP - 7, "end" if mark > last / 2 else "start", "chosen")
         ]
 
-    legend = []
-    for (name, points), colour in zip(lines.items(), COLOURS, strict=False):
-        path = "L".join(f"{x_of(x):.1f} {y_of(y):.1f}" for x, y in points)
-        parts.append(Markup('<path class="line" stroke="{}" d="M{}h0"/>').format(colour, path))
-        legend.append(Markup('<span><i style="background:{}"></i>{}</span>').format(colour, name))
-    chart = _SVG.format(title, _WIDTH, _HEIGHT, 640, Markup().join(parts))
-    return chart + Markup('<p class="legend">{}</p>').format(Markup(" ").join(legend))
+    for points, colour in zip(lines.values(), COLOURS, strict=False):
+        parts.append(_line(((x_of(x), y_of(y)) for x, y in points), colour))
+    return _SVG.format(title, _WIDTH, _HEIGHT, 640, Markup().join(parts)) + legend(lines)
+
+
+def traces(title: str, lines: np.ndarray, scale: tuple[float, float], length: str) -> Markup:
+    """A small chart of each row of `lines`. A long one keeps its peaks."""
+    width, height, (low, high) = 240, 110, scale
+    if lines.shape[1] > width:
+        edges = np.linspace(0, lines.shape[1], width // 2, endpoint=False).astype(int)
+        peaks = [extreme.reduceat(lines, edges, axis=1) for extreme in (np.minimum, np.maximum)]
+        lines = np.stack(peaks, axis=2).reshape(len(lines), -1)
+    xs = np.linspace(1, width - 1, lines.shape[1])
+    ys = 12 + (high - np.nan_to_num(lines, nan=low)) / (high - low or 1) * (height - 24)
+    parts = [
+        _line(zip(xs, own, strict=True), colour) for own, colour in zip(ys, COLOURS, strict=False)
+    ]
+    parts += [_TEXT.format(0, y, "start", f"{at:.4g}") for y, at in ((9, high), (height - 1, low))]
+    parts.append(_TEXT.format(width, height - 1, "end", length))
+    body = Markup('<g class="thin">{}</g>').format(Markup().join(parts))
+    return _SVG.format(title, width, height, 2 * width, body)
+
+
+def legend(names: Iterable[str]) -> Markup:
+    """For as many lines as there are colours."""
+    key = Markup('<span><i style="background:{}"></i>{}</span>')
+    keys = (key.format(colour, name) for name, colour in zip(names, COLOURS, strict=False))
+    return Markup('<p class="legend">{}</p>').format(Markup(" ").join(keys))
+
+
+def _line(points: Iterable[Point], colour: str) -> Markup:
+    path = "L".join(f"{x:.1f} {y:.1f}" for x, y in points)
+    return Markup('<path class="line" stroke="{}" d="M{}h0"/>').format(colour, path)
 
 
 def heatmap(

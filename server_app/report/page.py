@@ -14,7 +14,8 @@ _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 {% if reload_seconds %}<meta http-equiv="refresh" content="{{ reload_seconds }}">{% endif %}
 <title>{{ title }} · fedweave</title>
 <style>
@@ -48,6 +49,7 @@ svg { display: block; width: 100%; font-size: 11px; fill: #566173; }
 .grid { stroke: #e6eaf0; }
 .mark { stroke: #566173; stroke-dasharray: 3 3; }
 .line { fill: none; stroke-width: 2; stroke-linejoin: round; stroke-linecap: round; }
+.thin .line { stroke-width: 1; }
 .map rect { fill: #0072b2; }
 .map .paper { fill: #f7f9fb; }
 .on-dark, .on-light { text-anchor: middle; fill: #1c2430; }

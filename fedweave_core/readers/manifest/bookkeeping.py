@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedweave_core.errors import DataError, suggest
-from fedweave_core.modality import TIMED_KINDS, Modality
+from fedweave_core.modality import TIMED_KINDS, DateOrder, Modality
 from fedweave_core.readers.manifest.sheet import Sheet
 from fedweave_core.readers.manifest.windows import UNCUT, Span
 from fedweave_core.readers.names import SPLIT_WORDS, heading_key, unify
@@ -55,10 +55,10 @@ def spans_of(sheet: Sheet, modalities: Mapping[str, Modality]) -> list[Span]:
     if not any(modality.kind in TIMED_KINDS for modality in modalities.values()):
         return [UNCUT] * len(sheet)
     starts, ends = (sheet.column(h) or [None] * len(sheet) for h in ("start", "end"))
-    spans = []
+    spans, order = [], next((m.date_order for m in modalities.values() if m.date_order), None)
     for row, (start, end) in enumerate(zip(starts, ends, strict=True)):
         try:
-            span = _moment(start, UNCUT[0]), _moment(end, UNCUT[1])
+            span = _moment(start, UNCUT[0], order), _moment(end, UNCUT[1], order)
             if not 0 <= span[0] < span[1]:
                 raise ValueError
         except ValueError:
@@ -70,10 +70,10 @@ def spans_of(sheet: Sheet, modalities: Mapping[str, Modality]) -> list[Span]:
     return spans
 
 
-def _moment(value: Any, default: float) -> float:
+def _moment(value: Any, default: float, order: DateOrder | None) -> float:
     if value is None or value == "":
         return default
     if ":" in str(value):
-        return parse_time(str(value))
+        return parse_time(str(value), order)
     number = parse_number(str(value).removesuffix("s"))
     return default if math.isnan(number) else number * (epoch_unit(number) or 1)

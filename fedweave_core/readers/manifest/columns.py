@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
 from fedweave_core.readers.manifest.locate import Locator
 from fedweave_core.readers.manifest.sheet import Sheet
+from fedweave_core.readers.signals.layout import Dialect
 from fedweave_core.readers.signals.numbers import LARGEST, as_numbers, read_numbers
 from fedweave_core.readers.signals.reader import SignalReader
 from fedweave_core.readers.signals.recording import Track
@@ -46,7 +48,8 @@ class ColumnReader:
             modality, tracks = self._signals.read(modality, values, learn=learn, labels=labels)
             return modality, list(tracks)
         if modality.kind == "vector":
-            return modality, _of_usual_length(self._each(self._vector, values), self._sheet)
+            vector = partial(self._vector, Dialect.of(modality))
+            return modality, _of_usual_length(self._each(vector, values), self._sheet)
         return modality, self._each(self._media, values)
 
     def _each(self, parse: Callable[[int, Any], Parsed], values: list[Any]) -> list[Any]:
@@ -67,12 +70,12 @@ class ColumnReader:
             )
         return MediaFile(self._path(value))
 
-    def _vector(self, row: int, value: Any) -> np.ndarray:
+    def _vector(self, dialect: Dialect, row: int, value: Any) -> np.ndarray:
         source = self._sheet.where(row)
         if isinstance(value, str) and not re.search(r"\.[a-zA-Z]{3}\"?$", value[-5:]):
             vector = np.array(_numbers_in(value, self._sheet.separator, source))
         elif isinstance(value, str | PurePath):
-            numbers = read_numbers(self._path(value))
+            numbers = read_numbers(self._path(value), dialect)
             source, vector = numbers.source, numbers.flat()
         else:
             vector = as_numbers(source, value).values.ravel()

@@ -21,6 +21,7 @@ from fedweave_core.readers.manifest.sheet import Sheet
 from fedweave_core.readers.manifest.splitting import Splitter
 from fedweave_core.readers.manifest.wide import is_offered, with_named_columns
 from fedweave_core.readers.names import heading_key, label_key
+from fedweave_core.readers.signals.remarks import remarks_about
 from fedweave_core.readers.sources.opening import open_source
 from fedweave_core.readers.sources.wanted import Wanted, headings_of
 from fedweave_core.readers.splits.folds import with_owners
@@ -97,6 +98,7 @@ def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | N
         carved=outcome.carved,
         grouping="groups" if groups else "recordings" if splitter.is_cut else "rows",
         dropped_copies=dropped_copies,
+        remarks={name: remarks_about(wholes) for name, wholes in cut.wholes.items()},
         offer=outcome.offer,
     )
     if not own_device:  # a real device may hold very little, since the others make up for it

@@ -66,7 +66,10 @@ class Splitter:
         stamp = _stamp(line) if self.is_stamped else None
         line = line[stamp.end() :] if stamp else line
         line = line.rstrip().removesuffix(";") if self.separator != ";" and ";" in line else line
-        cells = line.split(None if self.separator == " " else self.separator)
+        if self.separator != " ":
+            cells = line.split(self.separator)
+        else:  # a space that does not break groups thousands
+            cells = line.split() if line.isascii() else re.findall(r"[^ \t]+", line)
         if '"' in line:
             line = line.strip() if self.separator == " " else line
             with suppress(csv.Error):

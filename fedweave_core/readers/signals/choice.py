@@ -1,7 +1,7 @@
 """Which columns of one layout are a modality's time and its channels."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,8 +17,16 @@ from fedweave_core.readers.signals.headings import (
     split_unit,
     time_unit,
 )
+from fedweave_core.readers.signals.layout import Layout
 from fedweave_core.readers.signals.numbers import Numbers
-from fedweave_core.readers.signals.roles import CHANNEL, Evidence, Role, judge
+from fedweave_core.readers.signals.roles import (
+    CHANNEL,
+    EVEN_CLOCK,
+    UNEVEN_CLOCK,
+    Evidence,
+    Role,
+    judge,
+)
 from fedweave_core.readers.signals.units import seconds_in
 
 MAX_CHANNELS = 512
@@ -32,7 +40,8 @@ class MismatchError(DataError):
 class Choice:
     """Columns are given by their place in the file, from 0."""
 
-    columns: tuple[Column, ...]
+    layout: Layout  # of the first file
+    columns: tuple[Column, ...]  # under the modality's `header`, where that applies
     roles: tuple[Role, ...]
     time: tuple[int, ...]  # none, one, or a date and a time of day
     channels: tuple[int, ...]
@@ -101,6 +110,8 @@ def choose(
     time = _time(columns, roles, evidence, modality, learn)
     if modality.channels:
         channels = _named(modality, columns, roles, evidence, time, learn)
+        if roles[0] == UNEVEN_CLOCK and not (time or 0 in channels):
+            time = [0]
     else:
         channels = [place for place, role in enumerate(roles) if role is CHANNEL]
     if not 0 < len(channels) <= MAX_CHANNELS and not any(role.kind == "doubt" for role in roles):
@@ -109,7 +120,7 @@ def choose(
         raise SettingsError(f"The `label` column '{label_column}' cannot be one of the `channels`.")
     time = [] if set(time) & set(channels) else time
     tick = _tick(columns[time[-1]], time[-1], evidence[time[-1]]) if time else None
-    return Choice(columns, tuple(roles), tuple(time), tuple(channels), tick)
+    return Choice(files[0].layout, columns, tuple(roles), tuple(time), tuple(channels), tick)
 
 
 def place_of(name: str, columns: Sequence[Column]) -> int | None:
@@ -129,10 +140,10 @@ def _with_header(
 ) -> tuple[Column, ...]:
     """The columns under the modality's `header`, if that is meant for them."""
     header, is_numbered = modality.header, all(map(str.isdecimal, modality.channels or ["no"]))
-    if not header or (file.has_header and not is_numbered):
+    if not header or (file.layout.has_header and not is_numbered):
         return file.columns
     if len(header) != len(file.columns):
-        if learn and not file.has_header and not modality.channels:
+        if learn and not file.layout.has_header and not modality.channels:
             raise MismatchError(f"has {len(file.columns)} columns, and `header` {len(header)}")
         return file.columns
     for place, (name, column) in enumerate(zip(header, file.columns, strict=True)):
@@ -160,8 +171,8 @@ def _time(
     setting = modality.time or ""
     named = place_of(setting, columns)
     if setting.lower() == "none" and named is None:
-        if roles[0].kind == "doubt" or not roles[0].by_name:
-            roles[0] = CHANNEL if evidence[0].rises else roles[0]
+        if roles[0] in (EVEN_CLOCK, UNEVEN_CLOCK):
+            roles[0] = CHANNEL
         return []
     if named is not None and columns[named].kind in ("numbers", "times"):
         if learn or roles[named].kind == "clock" or evidence[named].rises:
@@ -170,7 +181,7 @@ def _time(
         headings = [column.heading for column in columns if column.heading]
         raise MismatchError(f"has no times in a column '{setting}'. {suggest(setting, headings)}")
     clocks = [place for place, role in enumerate(roles) if role.kind == "clock"]
-    if not clocks and roles[0].kind == "doubt" and _keeps_rate(evidence[0], modality.rate):
+    if not clocks and roles[0] == UNEVEN_CLOCK and _keeps_rate(evidence[0], modality.rate):
         roles[0], clocks = Role("clock", "it is a clock"), [0]
     clocks.sort(key=lambda place: (not evidence[place].runs_on, roles[place].rank))
     times = [place for place in clocks if columns[place].kind == "times"]
@@ -186,7 +197,7 @@ def _keeps_rate(own: Evidence, rate: float | None) -> bool:
         thousands = np.log10(abs(steps.mean()) * (rate or 1) or 1) / 3
         return abs(thousands - round(thousands)) < 0.03
 
-    return bool(rate) and own.rises and own.mostly(test)
+    return bool(rate) and own.mostly(test)
 
 
 def _tick(column: Column, place: int, own: Evidence) -> float | None:
@@ -220,26 +231,9 @@ def _named(
     if by_number and tuple(wanted) != numbered(len(wanted)):
         return by_number
     if are_numbers or not has_names:
-        # The wanted count settles what the values leave open.
-        doubts = [place for place in usable if roles[place].kind == "doubt"]
-        codes = [p for p in usable if roles[p].kind == "code" and not roles[p].by_name]
-        readings = [
-            sure,
-            sure + doubts,
-            sure + doubts + codes,
-            [p for p in usable if p not in time],
-        ]
-        had_clock = modality.time or "time" in (modality.header or ())
-        if not (had_clock and time and evidence[time[0]].is_even(1e-3, 0.9)):
-            readings.append(usable)
-        if not (learn or (by_number and len(sure) < len(wanted))):
-            readings.append([place for place in sure if not _is_one_code(evidence[place])])
-        for reading in readings:
-            if len(reading) == len(wanted) and not (
-                has_names and set(reading) - set(sure) - set(doubts)
-            ):
-                if not time and roles[0].kind == "doubt" and 0 not in reading and evidence[0].rises:
-                    time.append(0)
+        had_clock = bool(modality.time or "time" in (modality.header or ()))
+        for reading in _readings(usable, roles, evidence, time, has_names, had_clock, learn):
+            if len(reading) == len(wanted):
                 return sorted(reading)
     if by_number and learn:
         return by_number
@@ -250,8 +244,26 @@ def _named(
     )
 
 
-def _is_one_code(own: Evidence) -> bool:
-    return own.is_stepwise and all(len(codes) == 1 for codes in own.codes)
+def _readings(
+    usable: list[int],
+    roles: Sequence[Role],
+    evidence: Sequence[Evidence],
+    time: Sequence[int],
+    has_names: bool,
+    had_clock: bool,
+    learn: bool,
+) -> Iterator[list[int]]:
+    """The sets of columns that may be the channels, likeliest first. Their count decides."""
+    yield (sure := [place for place in usable if roles[place] is CHANNEL])
+    yield (filled := [p for p in sure if any(len(known) > 1 for known in evidence[p].known)])
+    yield (doubtful := sure + [place for place in usable if roles[place].kind == "doubt"])
+    if not has_names:
+        yield doubtful + [p for p in usable if roles[p].kind == "code" and not roles[p].by_name]
+        yield [place for place in usable if place not in time]
+        if not (had_clock and time and evidence[time[0]].is_even(1e-3, 0.9)):
+            yield usable
+    if not learn:  # one file cannot show that its constant is a label
+        yield [p for p in filled if not evidence[p].is_stepwise or len(evidence[p].codes[0]) > 1]
 
 
 def _by_number(

@@ -11,6 +11,7 @@ from fedweave_core.readers.spelling import epoch_unit
 DAY = 86_400.0
 _TICKS = (1.0, 1e-3, 1e-6, 1e-9)
 _PERIODS = (3600.0, DAY, 2.0**8, 2.0**16, 2.0**24, 2.0**32)  # at which clocks start again
+_SHORTEST_TICKS = 0.9  # a clock with a shorter step counts seconds
 _FAR_OFF = 200  # times the rate: then a unit is the wrong one
 
 
@@ -39,7 +40,7 @@ class Ticks:
             return setting
         if 36_526 < start < 60_000 and step < 9e-4:
             return DAY  # a spreadsheet's dates, which count days since 1900
-        if unit := epoch_unit(start) or (1.0 if step < 0.9 and fits(1.0) else None):
+        if unit := epoch_unit(start) or (1.0 if step < _SHORTEST_TICKS and fits(1.0) else None):
             return unit
         if rate and step == 1:  # a counter
             return 1 / rate
@@ -111,11 +112,15 @@ def evened(stamps: np.ndarray, unit: float | None, rate: float | None) -> np.nda
         return stamps
     middle = np.median(rises)
     is_coarse = len(np.unique(stamps)) < 0.8 * len(stamps)
-    is_pause = steps > (max(MAX_GAP_SECONDS / unit, 2.5 * middle) if unit else 100 * middle)
+    unit = unit or (1.0 if min(middle, steps.mean()) < _SHORTEST_TICKS else None)
+    is_pause = steps > (
+        max(MAX_GAP_SECONDS / unit, 2.5 * middle) if unit else max(1000, 100 * middle)
+    )
     mean = steps[~is_pause].mean()
-    shares = np.mean(steps < 0.4 * mean), np.mean(steps < 0.6 * mean)
-    only_loses_rows = unit and rate and abs(middle * unit * rate - 1) < 0.1
-    if not (is_coarse or ((shares[0] >= 0.45 or shares[1] >= 0.7) and not only_loses_rows)):
+    is_bursty = np.mean(steps < 0.4 * mean) >= 0.45 or np.mean(steps < 0.6 * mean) >= 0.7
+    is_bursty &= np.count_nonzero(steps[~is_pause] > mean) >= 4  # or else rows were lost
+    is_bursty &= not (unit and rate and abs(middle * unit * rate - 1) < 0.1)
+    if not (is_coarse or is_bursty):
         return stamps
 
     # Each burst's first row is the mark to go by. A stretch may begin within a burst.

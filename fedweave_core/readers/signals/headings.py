@@ -15,6 +15,7 @@ _BRACKETS = re.compile(r"(?<=\S) ?[(\[](.*)[)\]]$")
 _TIME = re.compile("(elapsed|epoch|unix|sensor|relative)?(time|timestamp|datetime)")
 _CLOCK = re.compile(
     r".*(time|stamp|elapsed|epoch|clock|zeit).*|ts?|ticks?|temps|tiempo|tempo|tijd|tid|czas|utc"
+    r"|xvalue"
 )
 _LABEL = re.compile(
     r"unnamed\d*|index|idx|id|no|#|row|seq|date|counter"

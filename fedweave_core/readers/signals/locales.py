@@ -9,6 +9,7 @@ from fedweave_core.modality import DateOrder, DecimalMark
 from fedweave_core.readers.signals.cells import Column, Splitter
 from fedweave_core.readers.spelling import LOCAL_DATE, decimal_mark, parse_time
 
+_DAY = 86_400
 _ORDERS: tuple[DateOrder, ...] = ("day-first", "month-first")
 
 
@@ -25,6 +26,7 @@ def with_locale(
     splitter: Splitter,
     *,
     rows: Sequence[str],
+    sample: Sequence[Sequence[str]],
     last_rows: Sequence[str],
     preamble: Sequence[str],
     decimal: DecimalMark | None,
@@ -32,7 +34,7 @@ def with_locale(
 ) -> tuple[list[Column], Findings]:
     """`columns`, each with its decimal mark or date order."""
     findings = Findings()
-    columns = _with_decimals(columns, splitter, rows, decimal, findings)
+    columns = _with_decimals(columns, splitter, rows, sample, decimal, findings)
     for place, column in enumerate(columns):
         if column.kind == "times":
             ends = (
@@ -50,12 +52,17 @@ def _with_decimals(
     columns: list[Column],
     splitter: Splitter,
     rows: Sequence[str],
+    sample: Sequence[Sequence[str]],
     setting: DecimalMark | None,
     findings: Findings,
 ) -> list[Column]:
-    text, separator = "\n".join(rows), splitter.separator
+    separator, text = splitter.separator, "\n".join(rows)
     may_hold_commas = '"' in text if separator == "," else "," in text
-    if not (may_hold_commas or (separator == ";" and re.search(r"(?m)(^|;)\d{3}(;|$)", text))):
+    if not (may_hold_commas or any(map(_may_group, zip(*sample, strict=False)))):
+        if decimal_mark(
+            c for own, c in zip(columns, sample[-1], strict=False) if own.kind == "numbers"
+        ):
+            findings.proven["decimal"] = "."
         return columns
     transposed = zip_longest(*map(splitter.cells, rows), fillvalue="")
     cells = {
@@ -65,10 +72,17 @@ def _with_decimals(
     }
     marks = {place: decimal_mark(own) for place, own in cells.items()}
     shared = next(filter(None, marks.values()), None)
-    if shared:
-        findings.proven["decimal"] = shared
     for place, own in cells.items():
-        marks[place] = marks[place] or shared or setting or _unproven_mark(own, separator, findings)
+        if marks[place]:
+            continue
+        other = next((c for c in own if shared and re.search(rf"\d(?!\{shared})[.,]\d", c)), "")
+        if other and not any(re.fullmatch(r"-?\d{3}", cell) for cell in own):
+            marks[place] = setting  # all in thousands, or written by another program
+            findings.open |= {} if setting else {"decimal": other}
+        else:
+            marks[place] = shared or setting or _unproven_mark(own, separator, findings)
+    if shared and set(marks.values()) == {shared}:
+        findings.proven["decimal"] = shared
     return [replace(column, decimal=marks.get(place)) for place, column in enumerate(columns)]
 
 
@@ -88,6 +102,12 @@ def _has_hundreds(cells: Sequence[str]) -> bool:
     return any(re.fullmatch(r"-?\d{3}", cell) for cell in cells)
 
 
+def _may_group(cells: Sequence[str]) -> bool:
+    """Whether the points of a column could be those of 1.023 beside 987."""
+    is_unproven = "." in "".join(cells) and not decimal_mark(cells)
+    return is_unproven and any(re.fullmatch(r" *-?\d{3};? *", cell) for cell in cells)
+
+
 def _date_order(
     dates: Sequence[str], preamble: Sequence[str], setting: DateOrder | None, findings: Findings
 ) -> DateOrder | None:
@@ -104,7 +124,7 @@ def _date_order(
         order = "month-first"
     elif stated:
         order = "day-first" if stated[1] else "month-first"
-    elif setting or len(set(dates)) == 1:
+    elif len(set(dates)) == 1 or (setting and min(map(span, _ORDERS)) > _DAY):
         if not setting and "." not in dates[0] and int(parts[0][0]) != int(parts[0][1]):
             findings.open["date_order"] = dates[0]
         return setting

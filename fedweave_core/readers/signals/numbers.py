@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,8 +14,9 @@ from fedweave_core.errors import DataError
 from fedweave_core.readers.signals.cells import Column
 from fedweave_core.readers.signals.headings import split_unit
 from fedweave_core.readers.signals.layout import HEAD_LINES, Dialect, Layout, find_layout
-from fedweave_core.readers.signals.locales import Findings
 from fedweave_core.readers.signals.rows import Flaw, Rows, parse_rows
+from fedweave_core.readers.signals.workbook import workbook_as_text
+from fedweave_core.readers.sources.files import WORKBOOK_SUFFIXES
 
 MAX_FILE_BYTES = 2**30
 MAX_STEPS = 20_000_000
@@ -33,11 +34,12 @@ class Numbers:
     """All the columns of one file or array."""
 
     source: str
-    columns: tuple[Column, ...]
+    layout: Layout
     rows: Rows
-    has_header: bool = False
-    findings: Findings = field(default_factory=Findings)
-    stated_clock: tuple[float, float] | None = None
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.layout.columns
 
     @property
     def values(self) -> np.ndarray:
@@ -48,18 +50,15 @@ class Numbers:
         if lost := [flaw for flaw in self.rows.flaws if flaw.column is None]:
             raise DataError(f"{self.source}, line {lost[0].lines[0]}: {lost[0].problem}")
         self.require_one_reading()
+        index = "" if self.layout.has_header else "index"
         kept = [
-            column.kind != "words" and (place > 0 or column.heading != self._index_heading)
+            column.kind != "words" and (place > 0 or column.heading != index)
             for place, column in enumerate(self.columns)
         ]
         return self.values[:, kept].ravel()
 
-    @property
-    def _index_heading(self) -> str:
-        return "" if self.has_header else "index"
-
     def require_one_reading(self) -> None:
-        if cell := self.findings.open.get("decimal"):
+        if cell := self.layout.findings.open.get("decimal"):
             raise DataError(
                 f"{self.source}: the mark in {cell} could be a decimal one or group thousands. "
                 'Set `decimal` to "." or ","'
@@ -78,6 +77,9 @@ def read_numbers(
             raise ValueError("over 1 GiB, the limit; cut it into several files")
         if path.suffix.lower() == ".npy":
             return _read_npy(path)
+        if path.suffix.lower() in WORKBOOK_SUFFIXES:
+            plain = replace(dialect, separator="\t", decimal=".")
+            return _read_string(str(path), workbook_as_text(path, dialect.sheet), plain, as_text)
         # Only a heading can be other than ASCII, so a wrong encoding spoils no number.
         with path.open("rb") as file:
             file.seek(max(0, size - _LAST_BYTES))
@@ -91,11 +93,11 @@ def read_numbers(
 
 def as_numbers(source: str, value: Any) -> Numbers:
     """An array, nested lists or a data frame, a row per step."""
-    if hasattr(value, "to_csv") and hasattr(value, "columns"):
-        has_dates = value.index.dtype.kind == "M"
-        if has_dates or any(dtype.kind not in "biuf" for dtype in value.dtypes):
-            return _read_frame(source, value.to_csv(index=has_dates))
     try:
+        if hasattr(value, "to_csv") and hasattr(value, "columns"):
+            has_dates = value.index.dtype.kind == "M"
+            if has_dates or any(dtype.kind not in "biuf" for dtype in value.dtypes):
+                return _read_string(source, value.to_csv(index=has_dates), Dialect(), None)
         values = np.asarray(value)
         if values.dtype.kind not in "biufO" or values.ndim > 2 or not values.size:
             raise ValueError(f"it holds {values.dtype} of shape {values.shape}")
@@ -105,9 +107,9 @@ def as_numbers(source: str, value: Any) -> Numbers:
     rows = Rows(values, np.arange(1, len(values) + 1), [])
     headings = list(getattr(value, "columns", ()))
     if not any(isinstance(heading, str) and not heading.isdigit() for heading in headings):
-        return Numbers(source, (Column(),) * values.shape[1], rows)
+        return Numbers(source, Layout((Column(),) * values.shape[1]), rows)
     columns = tuple(Column(name, split_unit(name)[1]) for name in map(str, headings))
-    return Numbers(source, columns, rows, has_header=True)
+    return Numbers(source, Layout(columns, has_header=True), rows)
 
 
 def without_nuls(text: str) -> str:
@@ -115,17 +117,8 @@ def without_nuls(text: str) -> str:
     return text.replace("\0", " ")
 
 
-def numbers_of(source: str, layout: Layout, rows: Rows) -> Numbers:
-    return Numbers(
-        source, layout.columns, rows, layout.has_header, layout.findings, layout.stated_clock
-    )
-
-
-def _read_frame(source: str, text: str) -> Numbers:
-    try:
-        return _read_text(source, io.StringIO(text), text[-_LAST_BYTES:], Dialect(), None)
-    except ValueError as error:
-        raise DataError(f"{source}: {error}") from error
+def _read_string(source: str, text: str, dialect: Dialect, as_text: TextPicker | None) -> Numbers:
+    return _read_text(source, io.StringIO(text), text[-_LAST_BYTES:], dialect, as_text)
 
 
 def _read_npy(path: Path) -> Numbers:
@@ -164,7 +157,7 @@ def _read_text(
         arrays[0] if len(arrays) == 1 or arrays[0] is None else np.concatenate(arrays)
         for arrays in zip(*((part.values, part.lines, part.texts) for part in parts), strict=True)
     )
-    return numbers_of(source, layout, Rows(values, numbers, flaws, texts))
+    return Numbers(source, layout, Rows(values, numbers, flaws, texts))
 
 
 def _blocks(head: str, file: TextIO) -> Iterator[tuple[str, bool]]:

@@ -80,7 +80,7 @@ class SignalReader:
             modality = resolving.resolve_locale(modality, list(files.values()))
             dialect = Dialect.of(modality)
             for row, file in files.items():
-                if any(getattr(modality, key) for key in file.findings.open):
+                if any(getattr(modality, key) for key in file.layout.findings.open):
                     loaded[row] = attempt(load, row, values[row])
         return modality, loaded
 

@@ -66,8 +66,8 @@ class Recording:
 
     def rate(self, expected: float | None = None) -> float | None:
         """Steps a second, if the file tells. `expected` settles the unit of a bare clock."""
-        if self.numbers.stated_clock:
-            return self.numbers.stated_clock[1]
+        if self.numbers.layout.stated_clock:
+            return self.numbers.layout.stated_clock[1]
         unit = self.unit(expected)
         if not (self.ticks and unit) or (self.ticks.step == 1 and not self.unit(None)):
             return None
@@ -76,7 +76,7 @@ class Recording:
     def timing(self, rate: float | None) -> Timing:
         """Of the rows that `kept` keeps."""
         if not self.ticks:
-            origin, rate = self.numbers.stated_clock or (None, rate)
+            origin, rate = self.numbers.layout.stated_clock or (None, rate)
             rows = np.arange(len(self.numbers.values))
             return Timing(rows / (rate or 1), 1 / (rate or 1), origin, origin is not None)
         ticks, step = self.ticks.values, self.ticks.step
@@ -107,7 +107,7 @@ class Recording:
             timing.origin,
             has_unknown_clock=bool(self.ticks and not timing.is_clocked and self.ticks.step != 1),
             recorded_rate=self.rate(modality.rate),
-            has_open_date="date_order" in numbers.findings.open,
+            has_open_date="date_order" in numbers.layout.findings.open,
             choice=choice,
             losses=(*losses, *self._gaps(steps)),
         )

@@ -14,6 +14,7 @@ from fedweave_core.readers.signals.headings import numbered
 from fedweave_core.readers.signals.numbers import Numbers
 from fedweave_core.readers.signals.recording import Recording, units_of
 from fedweave_core.readers.signals.resampling import longest_gap
+from fedweave_core.readers.signals.roles import UNEVEN_CLOCK
 from fedweave_core.readers.signals.units import meanings
 from fedweave_core.unreadable import attempt
 
@@ -23,10 +24,12 @@ Value = TypeVar("Value")
 def resolve_locale(modality: Modality, files: Sequence[Numbers]) -> Modality:
     """What one file proves about decimal marks and dates holds for those that leave it open."""
     found = {
-        key: _commonest(file.findings.proven.get(key) for file in files)
+        key: _commonest(file.layout.findings.proven.get(key) for file in files)
         for key in ("decimal", "date_order")
         if not getattr(modality, key)
     }
+    if found.get("decimal") == "." and not any("decimal" in f.layout.findings.open for f in files):
+        del found["decimal"]  # a point is no sign that commas group thousands
     return modality.model_copy(update=found)
 
 
@@ -68,9 +71,9 @@ def resolve_reading(modality: Modality, recordings: Sequence[Recording]) -> Moda
     counts = Counter(id(own.choice) for own in recordings)
     for usual in (choices[key] for key, _ in reversed(counts.most_common())):
         choice = usual.choice
-        if not modality.header and (not usual.numbers.has_header or channels[0].isdecimal()):
+        if not modality.header and (not usual.numbers.layout.has_header or channels[0].isdecimal()):
             found["header"] = choice.as_header(channels)
-        if not modality.time and choice.time and usual.numbers.has_header:
+        if not modality.time and choice.time and usual.numbers.layout.has_header:
             found["time"] = choice.columns[choice.time[-1]].heading or None
     return modality.model_copy(update=found)
 
@@ -108,7 +111,7 @@ def _share_known(recording: Recording, place: int) -> float:
 def _require_no_doubt(choice: Choice, files: Sequence[Numbers]) -> None:
     doubts = {place: role for place, role in choice.left_out.items() if role.kind == "doubt"}
     for place, role in doubts.items():
-        if place == 0 and "clock" in role.reason:
+        if role == UNEVEN_CLOCK:
             remedy = "Set `time: 1` if it is the time, or `time: none` if it is a channel."
         else:
             after_clock = choice.roles[0].kind == "clock"

@@ -28,6 +28,8 @@ class Role(NamedTuple):
 
 
 CHANNEL = Role("channel")
+EVEN_CLOCK = Role("clock", "it rises evenly, like a clock", rank=3, by_name=False)
+UNEVEN_CLOCK = Role("doubt", "it rises like a clock, but unevenly")
 
 
 class Evidence:
@@ -147,9 +149,13 @@ def _by_trend(columns: Sequence[Column], place: int, evidence: Sequence[Evidence
     said = hint(column.heading, column.unit)
     if column.kind == "times":
         return Role("clock", "it holds times")
-    if said == "sensor":
+    is_letter = len(column.heading) == 1  # T is a temperature too, and X may count
+    if said == "sensor" and not (is_letter and not place and own.counts):
         return CHANNEL
-    is_letter = len(column.heading) == 1  # T is a temperature too
+    if said == "time" and own.mostly(
+        lambda steps: min(np.mean(steps < 0), np.mean(steps > 0)) > 0.35
+    ):
+        return Role("doubt", "it is named like a clock, but goes up and down")
     if said == "time" or (
         said == "clock" and own.runs_on and (not is_letter or not place or own.is_even(0.5, 0.75))
     ):
@@ -177,9 +183,9 @@ def _by_trend(columns: Sequence[Column], place: int, evidence: Sequence[Evidence
         if is_first or own.is_whole
         else (not place or not column.heading) and own.is_even(1e-3, 0.9)
     ):
-        return Role("clock", "it rises evenly, like a clock", rank=3, by_name=False)
+        return EVEN_CLOCK
     if is_first and is_unnamed and own.rises and not all(other.rises for other in evidence):
-        return Role("doubt", "it rises like a clock, but unevenly")
+        return UNEVEN_CLOCK
     return CHANNEL
 
 

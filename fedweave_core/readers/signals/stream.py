@@ -8,7 +8,7 @@ from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
 from fedweave_core.readers.signals.clock import unwrapped
 from fedweave_core.readers.signals.layout import Dialect, find_layout
-from fedweave_core.readers.signals.numbers import numbers_of, without_nuls
+from fedweave_core.readers.signals.numbers import Numbers, without_nuls
 from fedweave_core.readers.signals.reader import recording_of
 from fedweave_core.readers.signals.recording import channel_values, stamps
 from fedweave_core.readers.signals.rows import describe_flaws, parse_rows
@@ -36,7 +36,7 @@ class LineReader:
         except ValueError as error:
             raise DataError(f"{source}: {error}") from None
         rows = parse_rows("\n".join(lines[layout.lines_above :]), layout, layout.lines_above + 1)
-        numbers = numbers_of(source, layout, rows)
+        numbers = Numbers(source, layout, rows)
         numbers.require_one_reading()
         recording = recording_of(numbers, modality)
         self._choice = recording.choice

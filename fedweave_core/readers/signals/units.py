@@ -69,7 +69,7 @@ _ZEROS = {"(°|deg(rees?)?)?f|fahrenheit": -160 / 9, "k|kelvin": -273.15}  # in 
 @lru_cache(maxsize=4096)
 def meanings(unit: str) -> dict[str, tuple[float, float]]:
     """The unit's size and zero for each quantity that it can measure: G is g, or gauss."""
-    text = re.sub(r"[\s^*·_'\"]", "", unicodedata.normalize("NFKC", unit.replace("º", "°")))
+    text = re.sub(r"[\s^*·_'\"()]", "", unicodedata.normalize("NFKC", unit.replace("º", "°")))
     text = text.replace("\N{GREEK SMALL LETTER MU}", "u").replace("\N{MINUS SIGN}", "-")
     return {
         quantity: (size, _ZEROS.get(spellings, 0.0))

@@ -4,6 +4,7 @@ import datetime
 import re
 import zipfile
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,28 @@ _ADDRESS = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
 
 def read_workbook(path: Path, expected: Collection[str], name: str | None) -> Sheet:
     """The worksheet called `name`, or else the one that has most of the `expected` headings."""
+    keys = {heading_key(heading) for heading in expected}
+    with open_worksheets(path, name) as worksheets:
+        headers = {n: _header(own, keys) for n, own in worksheets.items() if own.height}
+        if not headers:
+            raise DataError(f"{path} is empty. It needs headings, then a row per sample.")
+        best = max(fit for fit, _ in headers.values())
+        chosen, *others = (own for own, (fit, _) in headers.items() if fit == best)
+        if others and best:
+            raise DataError(
+                f"In {path}, the sheets {', '.join([chosen, *others]):.200} fit equally well. "
+                "Name one in the setting `sheet`, or save it as a workbook of its own."
+            )
+        records = _records(worksheets[chosen], headers[chosen][1])
+        title = f"{path}, sheet '{chosen}'" if name or len(worksheets) > 1 else str(path)
+        return sheet_of_records(title, path.parent, records, None)
+
+
+@contextmanager
+def open_worksheets(path: Path, name: str | None) -> Iterator[dict[str, Any]]:
+    """By their names: the one called `name`, or else all that are visible."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-    keys = {heading_key(heading) for heading in expected}
     try:
         _refuse_too_large(path)
         with CalamineWorkbook.from_path(path) as book:
@@ -31,23 +51,10 @@ def read_workbook(path: Path, expected: Collection[str], name: str | None) -> Sh
                 names := [n for n in book.sheet_names if name_key(n) == name_key(name)]
             ):
                 raise DataError(f"{path} has no sheet '{name}'. {suggest(name, book.sheet_names)}")
-            worksheets = {
+            yield {
                 own: book.get_sheet_by_name(own, load_merged_cells=path.suffix.lower() != ".ods")
                 for own in names
             }
-            headers = {n: _header(own, keys) for n, own in worksheets.items() if own.height}
-            if not headers:
-                raise DataError(f"{path} is empty. It needs headings, then a row per sample.")
-            best = max(fit for fit, _ in headers.values())
-            chosen, *others = (own for own, (fit, _) in headers.items() if fit == best)
-            if others and best:
-                raise DataError(
-                    f"In {path}, the sheets {', '.join([chosen, *others]):.200} fit equally well. "
-                    "Name one in the setting `sheet`, or save it as a workbook of its own."
-                )
-            records = _records(worksheets[chosen], headers[chosen][1])
-            title = f"{path}, sheet '{chosen}'" if len(book.sheet_names) > 1 else str(path)
-            return sheet_of_records(title, path.parent, records, None)
     except (CalamineError, OSError, zipfile.BadZipFile) as error:
         raise DataError(
             f"{path} cannot be read as a workbook ({error}). Save it again, without a password."
@@ -84,7 +91,7 @@ def _column_number(letters: bytes) -> int:
 def _header(worksheet: Any, keys: Collection[str]) -> tuple[int, int]:
     """How many of the `keys` the best row has, and its number from 0."""
     head = worksheet.to_python(skip_empty_area=False, nrows=TITLE_LINES)
-    fits = [header_fit(map(_text, row), keys) for row in head] or [(0, 0)]
+    fits = [header_fit(map(cell_text, row), keys) for row in head] or [(0, 0)]
     if best := max(found for found, _ in fits):
         return best, [found for found, _ in fits].index(best)
     return 0, max(range(len(fits)), key=lambda row: fits[row][1] > 1)
@@ -98,11 +105,11 @@ def _records(worksheet: Any, header: int) -> Iterator[tuple[int, list[str]]]:
             for row in rows[top + 1 : bottom + 1]:
                 row[left] = rows[top][left]
     for number in range(header, len(rows)):
-        if any(cells := list(map(_text, rows[number][worksheet.start[1] :]))):
+        if any(cells := list(map(cell_text, rows[number][worksheet.start[1] :]))):
             yield number + 1, cells
 
 
-def _text(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0")
     if isinstance(cell, datetime.timedelta):

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from fedweave.cli import app
@@ -53,3 +54,38 @@ def test_pretraining_stops_if_most_recordings_are_unreadable(tmp_path):
     result = CliRunner().invoke(app, [*arguments, "--rate", "50", "--steps", "1"])
     assert isinstance(result.exception, DataError)
     assert re.match(r"(?s)2 of 3 .*a\.npy", str(result.exception))
+
+
+@pytest.fixture
+def logs(tmp_path):
+    rows = ["label,wrist,note,photo"]
+    for n in range(12):
+        lines = [f"{k / 50};{k % 5 - n};{k % 3}.5;{n % 2}\n".replace(".", ",") for k in range(40)]
+        lines[7] = "ERR\n" if n == 3 else lines[7]
+        (tmp_path / f"{n}.csv").write_text("Logger\nt;X (g);<i>Y;gesture\n" + "".join(lines))
+        Image.new("RGB", (20, 10), (n, 0, 0)).save(tmp_path / f"{n}.png")
+        rows.append(f"{['<b>up', 'down'][n % 2]},{n}.csv,<script>{n},{n}.png")
+    (tmp_path / "s.csv").write_text("\n".join(rows))
+    kinds = "{wrist: signal, note: text, photo: image}"
+    (tmp_path / "e.yaml").write_text(f"data: s.csv\nmodalities: {kinds}\n")
+    return ["inspect", str(tmp_path / "e.yaml"), "--quick"]
+
+
+def test_inspect_shows_how_signals_were_read(logs):
+    output = CliRunner().invoke(app, logs).stdout
+    assert re.search(r"\nx +g +-11 +-3.5 +4\n", output)
+    assert "0.csv and 11 more: a header, rows from line 3, separated by ';', decimal comm" in output
+    assert "time: column 1 't', at 50 Hz" in output
+    assert "left out: column 4 'gesture': its name and whole numbers" in output
+    assert "3.csv, line 10: fewer cells" in output
+
+
+def test_inspect_draws_samples_and_keeps_text_text(logs, tmp_path):
+    result = CliRunner().invoke(app, [*logs, "--picture", str(tmp_path / "samples.html")])
+    page = (tmp_path / "samples.html").read_text()
+    assert result.exit_code == 0
+    assert (page.count("<svg"), page.count("<path"), page.count("data:image/jpeg")) == (8, 16, 8)
+    assert not re.search("<b>|<i>|<script", page) and "&lt;b&gt;up" in page and "&lt;script" in page
+    for name, problem in (("samples.png", "samples.html"), ("gone/samples.html", "Cannot write")):
+        result = CliRunner().invoke(app, [*logs, "--picture", str(tmp_path / name)])
+        assert problem in str(result.exception)

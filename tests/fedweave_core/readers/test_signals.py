@@ -176,7 +176,19 @@ def test_a_recording_shorter_than_the_window_stays_whole(signal):
     assert [len(window) for window in signal(log(), window=100).cells["wrist"]] == [40]
 
 
-def test_too_many_windows_are_refused(signal, monkeypatch):
-    monkeypatch.setattr("fedweave_core.readers.manifest.windows.MAX_SAMPLES", 3)
-    with pytest.raises(DataError, match="over 3 windows"):
-        signal(log(), window=10)
+def test_too_many_windows_are_refused_before_any_is_cut(signal, monkeypatch):
+    monkeypatch.setattr("fedweave_core.readers.manifest.windows.MAX_SAMPLES", 7)
+    assert len(signal(log(), window=10).cells["wrist"]) == 4
+    monkeypatch.delattr("fedweave_core.readers.manifest.windows.Cutter.cut")
+    with pytest.raises(DataError, match="over 7 windows"):
+        signal(log(), "label,wrist\na,log.csv\nb,log.csv\n", window=10)
+
+
+def test_start_and_end_give_day_and_month_in_the_order_of_the_file(signal):
+    text = log("time,x,y,z", lambda n: f"05/03/2024 14:00:{n:02}")
+    manifest = "label,wrist,start,end\na,log.csv,{} 14:00:10,{} 14:00:20\n".format
+    for date in ("05/03/2024", "2024-03-05"):
+        table = signal(text, manifest(date, date), date_order="day-first")
+        np.testing.assert_allclose(table.cells["wrist"][0], STEPS[10:20], atol=1e-6)
+    (cell,) = signal(text, manifest("2024-03-05", "2024-03-05")).cells["wrist"]
+    assert "set `date-order: day-first`" in cell.reason

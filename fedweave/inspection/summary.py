@@ -1,8 +1,8 @@
-"""What `fedweave inspect` prints."""
+"""The counts of the data, how it was read, and what is held out."""
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median_low
 
@@ -10,6 +10,8 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
+from fedweave.inspection.channels import channel_table
+from fedweave.inspection.tables import text_table
 from fedweave_core.modality import Modality, set_name
 from fedweave_core.readers import read_samples
 from fedweave_core.samples import Cell, MediaFile, SampleTable, Split, Unreadable
@@ -20,7 +22,9 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 _LISTED = 20
 
 
-def inspect_data(settings: Settings, *, decode: bool, models_dir: Path | None = None) -> None:
+def inspect_data(
+    settings: Settings, *, decode: bool, models_dir: Path | None = None, picture: Path | None = None
+) -> None:
     """Print the contents of the data. Raises DataError, last, if a run would stop at it.
 
     With `decode`, features are extracted into the cache, which finds damaged media too.
@@ -37,6 +41,13 @@ def inspect_data(settings: Settings, *, decode: bool, models_dir: Path | None = 
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     console.print(f"{len(table)} samples, {len(set(table.labels))} classes. {_fleet(table)}")
     console.print(_modalities(table, present, unreadable))
+    for name, modality in table.modalities.items():
+        if modality.kind == "signal" and (
+            channels := channel_table(name, modality, table.cells[name])
+        ):
+            console.print(channels)
+        for remark in table.remarks.get(name, ()):
+            console.print(remark)
     console.print(_classes(table))
     if len(present) > 1:
         console.print(_modality_sets(present))
@@ -51,6 +62,11 @@ def inspect_data(settings: Settings, *, decode: bool, models_dir: Path | None = 
         console.print(f"\nUnreadable in '{name}':")
         for reason in dict.fromkeys(reasons):
             console.print(f"  {reason}")
+    if picture:
+        from fedweave.inspection.picture import write_picture
+
+        write_picture(table, picture)
+        console.print(f"\nWrote {picture}.")
     for name, reasons in unreadable.items():
         require_mostly_readable(name, table.cells[name], reasons)
 
@@ -106,7 +122,7 @@ def _modalities(
     for name, modality in table.modalities.items():
         good, bad = int(present[name].sum()), len(unreadable.get(name, ()))
         rows.append((name, good, len(table) - good - bad, bad, _shape(modality, table.cells[name])))
-    return _table(("modality", "present", "missing", "unreadable", "holds"), rows)
+    return text_table(("modality", "present", "missing", "unreadable", "holds"), rows)
 
 
 def _shape(modality: Modality, cells: list[Cell]) -> str:
@@ -125,7 +141,7 @@ def _shape(modality: Modality, cells: list[Cell]) -> str:
 def _classes(table: SampleTable) -> Table:
     counts = Counter(zip(table.labels, table.splits, strict=True))
     rows = [(label, *(counts[label, s] for s in SPLITS)) for label in sorted(set(table.labels))]
-    return _table(("class", *SPLITS), [*rows, ("all", *map(table.splits.count, SPLITS))])
+    return text_table(("class", *SPLITS), [*rows, ("all", *map(table.splits.count, SPLITS))])
 
 
 def _modality_sets(present: dict[str, np.ndarray]) -> Table:
@@ -134,14 +150,4 @@ def _modality_sets(present: dict[str, np.ndarray]) -> Table:
         (set_name(name for name, has in zip(present, mask, strict=True) if has) or "none", count)
         for mask, count in masks.most_common(_LISTED)
     ]
-    return _table(("modalities together", "samples"), rows)
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    table = Table(box=None, title=" ", pad_edge=False)
-    for heading in headings:
-        is_text = heading in (headings[0], "holds")
-        table.add_column(heading, justify="left" if is_text else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*map(str, row))
-    return table
+    return text_table(("modalities together", "samples"), rows)
