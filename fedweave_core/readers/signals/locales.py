@@ -59,9 +59,8 @@ def _with_decimals(
     separator, text = splitter.separator, "\n".join(rows)
     may_hold_commas = '"' in text if separator == "," else "," in text
     if not (may_hold_commas or any(map(_may_group, zip(*sample, strict=False)))):
-        if decimal_mark(
-            c for own, c in zip(columns, sample[-1], strict=False) if own.kind == "numbers"
-        ):
+        pairs = (pair for row in sample for pair in zip(columns, row, strict=False))
+        if decimal_mark(cell for column, cell in pairs if column.kind == "numbers"):
             findings.proven["decimal"] = "."
         return columns
     transposed = zip_longest(*map(splitter.cells, rows), fillvalue="")
