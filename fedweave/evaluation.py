@@ -22,7 +22,7 @@ from fedweave_core.intervals import (
 )
 from fedweave_core.readers.manifest.bookkeeping import names_under
 from fedweave_core.readers.names import unify
-from fedweave_core.readers.sources.kept_values import KEPT_SUFFIX, is_kept_as
+from fedweave_core.readers.sources.kept_values import is_kept, is_kept_as
 from fedweave_core.readers.sources.opening import Source
 from fedweave_core.readers.sources.python_values import sheet_of_values
 from fedweave_core.readers.sources.wanted import Wanted
@@ -160,10 +160,10 @@ def _is_data_of(source: Source, settings: Settings) -> bool:
     """Values from Python are known by their content."""
     if isinstance(source, Path):
         return source == settings.data
-    if not (settings.data and settings.data.suffix == KEPT_SUFFIX):
+    if not (settings.data and is_kept(settings.data)):
         return False
-    sheet = sheet_of_values(source, Wanted.by_settings(settings))
-    return is_kept_as(sheet, settings.data)
+    wanted = Wanted.by_settings(settings)
+    return is_kept_as(sheet_of_values(source, wanted), wanted, settings.data)
 
 
 def _data_of(settings: Settings) -> tuple[object, ...]:

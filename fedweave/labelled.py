@@ -20,7 +20,7 @@ from fedweave_core.readers.manifest.reader import read_manifest, sheet_of
 from fedweave_core.readers.manifest.sheet import LABEL, Sheet
 from fedweave_core.readers.manifest.unlabelled import samples_for_model
 from fedweave_core.readers.names import class_key, unify
-from fedweave_core.readers.sources.opening import Source, open_source
+from fedweave_core.readers.sources.opening import Source, open_labelled
 from fedweave_core.readers.sources.wanted import Wanted
 from fedweave_core.samples import SampleTable, Split
 from fedweave_core.settings import Settings
@@ -50,10 +50,7 @@ def read_labelled(
     If it has a `split` column, `splits` says which rows are wanted. None takes them all.
     """
     sought = Wanted.by_model(spec)
-    sheet = open_source(source, sought)
-    if sheet.find(sheet.label) is None and sheet.find(LABEL) is not None:
-        sheet = replace(sheet, label=LABEL)
-    sheet = without_stray_rows(sheet, spec.classes)
+    sheet = without_stray_rows(open_labelled(source, sought), spec.classes)
     labels = np.array(read_labels(sheet, spec.classes, class_key(spec.classes)))
     table, given = samples_for_model(sheet, sought.modalities), given_splits(sheet)
     rows = np.array(table.source_rows or range(len(table)), int)

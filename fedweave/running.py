@@ -12,7 +12,7 @@ from fedweave.flower.round_feed import RoundFeed
 from fedweave_core.errors import SettingsError
 from fedweave_core.experiment import DATA_SETTINGS, load_settings
 from fedweave_core.progress import show_log
-from fedweave_core.readers.sources.kept_values import KEPT_SUFFIX
+from fedweave_core.readers.sources.kept_values import is_kept
 from fedweave_core.settings import Settings
 from fedweave_core.stored.run_layout import SETTINGS, SUMMARY
 from server_app.run_folder import OnRound, fresh_folder
@@ -71,7 +71,7 @@ def run_with_overrides(
     settings = load_settings(experiment, overrides)
 
     if on not in (None, "local"):
-        if on_round or (settings.data and settings.data.suffix == KEPT_SUFFIX):
+        if on_round or is_kept(settings.data):
             raise SettingsError(
                 f"A run on '{on}' is on another machine, so it can have neither `on_round` nor "
                 "`data` from Python. Name a file there, and read the run's metrics.jsonl."

@@ -118,10 +118,14 @@ def _with_values(settings: Settings, samples: Any) -> Settings:
 
     if settings.dataset:
         raise SettingsError(f"The `data` of the dataset '{settings.dataset}' must be a path.")
-    sheet = sheet_of_values(samples, Wanted.by_settings(settings))
+    sheet = sheet_of_values(samples, wanted := Wanted.by_settings(settings))
+    if len(sheet.headings) == 1:
+        raise SettingsError("`data` needs samples and their labels, as in the tuple (X, y).")
     sheet.locate(sheet.label)
     modalities = settings.modalities or modalities_of_values(sheet)
-    return Settings.parse(settings.plain() | {"data": keep(sheet), "modalities": modalities})
+    return Settings.parse(
+        settings.plain() | {"data": keep(sheet, wanted), "modalities": modalities}
+    )
 
 
 def _with_modalities_of_folder(settings: Settings) -> Settings:

@@ -13,7 +13,7 @@ app = typer.Typer()
 @app.command()
 def adapt(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A run's or a model's folder.")],
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A manifest with labels.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A labelled table, log or folder.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the result.")],
     models_dir: ModelsDir = None,
 ) -> None:

@@ -60,7 +60,10 @@ def init(
 @deploy.command()
 def add_node(
     name: DeviceName,
-    data: Annotated[Path, typer.Option(metavar="CSV", help="The manifest's path on the device.")],
+    data: Annotated[
+        Path,
+        typer.Option(metavar="PATH", help="The device's table, log or folder, as it is there."),
+    ],
     folder: FleetDir = FLEET,
     modality: Annotated[
         list[str] | None, typer.Option(help="Install only what these need. [default: all]")

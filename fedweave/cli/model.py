@@ -61,7 +61,10 @@ def evaluate(
         Path, typer.Argument(metavar="MODEL", help="The folder of a run, or of a personal model.")
     ],
     data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="A manifest with labels, or an experiment file.")
+        Path,
+        typer.Argument(
+            metavar="DATA", help="A labelled table, log or folder, or an experiment file."
+        ),
     ],
     by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Also score each value of this column.")

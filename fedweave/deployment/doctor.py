@@ -188,7 +188,7 @@ def _certificate_remedy(reason: str) -> str:
 
 
 def _data(settings: Settings, node: NodeConfig) -> Iterator[Finding]:
-    """Read the manifest, and put a few samples of each modality through its extractor."""
+    """Read the data, and put a few samples of each modality through its extractor."""
     from fedweave_core.readers import read_samples
     from fedweave_core.samples import Unreadable
     from models.extractors import make_extractor

@@ -45,7 +45,7 @@ def read_samples(
     if is_manifest(settings) or (own_device and is_table):
         from fedweave_core.readers.manifest.reader import read_manifest, sheet_of
 
-        return read_manifest(sheet_of(settings), settings, instruction)
+        return read_manifest(sheet_of(settings, own_device=own_device), settings, instruction)
 
     from fedweave_core.readers.splits.for_dataset import split_table
 

@@ -16,12 +16,13 @@ SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _LETTER = r"[^\W\d_]"
 # Signs, and marks between digits, tell classes apart: A+ and A-, C and C#, 1.5 and 15.
 _CLASS_SPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"[\u00ad\u200b\u2060\ufeff]", ""),
+        (r"[\u00ad\u200b\u2060\ufeff]|\x1b\[[\d;]*m", ""),  # invisible, or a terminal's colours
         (r"^[\"'\u201c\u2018](.+)[\"'\u201d\u2019]$", r"\1"),
         (r"(?<=[\w)])[.,;]$", ""),
         (r"\u2019", "'"),
@@ -78,6 +79,7 @@ def unify(names: Sequence[str], preferred: Iterable[str] = (), key: Key = name_k
 
 
 def _loosely(key: str) -> str:
+    key = key.translate(_FULL_WIDTH)
     for pattern, replacement in _CLASS_SPELLINGS:
         key = pattern.sub(replacement, key)
     return name_key(key)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -67,6 +67,18 @@ def decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
             is_grouping = marks.count(marks[-1]) > 1
             return "," if (marks[-1] == ",") != is_grouping else "."
     return None
+
+
+def likely_mark(cells: Sequence[str], separator: str) -> tuple[DecimalMark | None, str]:
+    """Where every mark has three digits behind it: the likelier one, and a cell if in doubt."""
+    marked = next((cell for cell in cells if re.search(r"\d[.,]\d", cell)), "")
+    if not marked:
+        return None, ""
+    has_hundreds = any(re.fullmatch(r"-?\d{3}", cell) for cell in cells)
+    if "," in marked and separator == "," and has_hundreds:  # "1,023" beside 987
+        return ".", ""
+    is_doubtful = has_hundreds or ("," in marked and separator != ";")
+    return "," if "," in marked else ".", marked * is_doubtful
 
 
 def parse_time(text: str, order: DateOrder | None = None) -> float:

@@ -1,6 +1,7 @@
 """Each way in trains, predicts, evaluates and adapts, in a simulation and on real devices."""
 
 import shutil
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,12 @@ import pandas as pd
 import pytest
 
 import fedweave
+from client_app.node import Node
 from fedweave.flower.round_feed import RoundFeed
 from fedweave_core.errors import DataError, RunError, SettingsError
 from fedweave_core.experiment import load_settings
+from fedweave_core.node_config import NodeConfig
+from fedweave_core.protocol.messages.greet import Greet
 from fedweave_core.stored.model_file import StoredModel
 from tests.toy import RealFleet, metrics
 
@@ -76,6 +80,34 @@ def test_real_devices_agree_on_columns_means_and_spellings(tmp_path):
     assert spec.classes == ["ash", "elm"]
     np.testing.assert_allclose(spec.sensors["size"].usual, 1001.5, atol=1.2)
     assert (tmp_path / "a" / "model" / "model.safetensors").exists()
+
+
+def test_the_means_of_one_devices_own_columns_stay_with_it(tmp_path, log):
+    fleet = RealFleet(tmp_path, {name: {} for name in "abc"})
+    for seed, name in enumerate("abc"):
+        table = plants(seed=seed).drop(columns=["a", "b"] if seed else [])
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    modalities = {"lab": {"kind": "vector", "columns": ["a", "b"]}, **WIDE}
+    assert fleet.run(label="species", modalities=modalities, rounds=1)["accuracy"] > 0.95
+    sensors = StoredModel.read(tmp_path / "run").spec.sensors
+    assert sensors["lab"].usual is None and len(sensors["size"].usual) == 4
+    assert "'lab' counts as missing in" in log.text
+
+
+def test_a_device_takes_up_new_files_in_its_folder_during_a_run(tmp_path):
+    config = NodeConfig(name="pi", data=write_class_folders(tmp_path))
+    node = Node("run", load_settings(None, {"data": tmp_path}), config, None)
+
+    def samples():
+        declared = node.answer(Greet()).declaration.devices[0]
+        return sum(sum(own.values()) for own in declared.rows.values())
+
+    assert samples() == 90
+    (tmp_path / "slow" / "0.csv").unlink()
+    deadline = time.monotonic() + 30
+    while samples() == 90 and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert samples() == 89
 
 
 def test_a_model_with_two_spellings_as_classes_keeps_them_apart(tmp_path):
@@ -174,7 +206,7 @@ def test_a_fold_names_itself_to_the_callback_in_this_process_or_another(tmp_path
         ((plants(), plants()["species"]), "'species', which is the answer"),
         (plants(), "no column 'label'.*The setting `label`"),
         (plants().assign(label=1), "get_dummies"),
-        (np.ones((9, 2)), "no column 'label'"),
+        (np.ones((9, 2)), "samples and their labels"),
     ],
 )
 def test_values_that_could_be_misread_are_refused(data, message):
@@ -185,3 +217,42 @@ def test_values_that_could_be_misread_are_refused(data, message):
 def test_another_machine_gets_no_values_from_python():
     with pytest.raises(SettingsError, match="on another machine"):
         fedweave.run(data=waves(), on="lab")
+
+
+def continuous(seed=0):
+    steps, kind = waves(24, seed)
+    frame = pd.DataFrame(steps.reshape(-1, 2), columns=["x", "y"])
+    return frame.assign(
+        time=frame.index / 20, doing=np.repeat(np.array(["slow", "fast"])[kind], 40)
+    )
+
+
+@pytest.mark.parametrize("as_file", [True, False])
+def test_a_continuous_log_serves_as_a_manifest_does(tmp_path, as_file):
+    data, new = continuous(), continuous(1)
+    if as_file:
+        data.to_csv(data := tmp_path / "a.csv", index=False)
+        new.to_csv(new := tmp_path / "b.csv", index=False)
+    modalities = {"wrist": {"kind": "signal", "window": "1s", "stride": "250ms"}}
+    run = fedweave.run(data=data, label="doing", modalities=modalities, out=tmp_path / "r", **QUICK)
+    model = fedweave.load(run.folder)
+    assert model.stored.spec.sensors["wrist"].modality.channels == ["x", "y"]
+    assert model.evaluate(data)["samples"] == run.summary["test_samples"]
+    scores = model.evaluate(new)
+    assert scores["accuracy"] > 0.95 and scores["samples"] == model.adapt(new).before.samples == 120
+    if as_file:
+        assert set(model.timeline(new)["prediction"]) == {"slow", "fast"}
+
+
+def test_a_log_is_not_taken_for_a_table_of_samples():
+    with pytest.raises(SettingsError, match="looks like a continuous log"):
+        load_settings(None, {"data": continuous(), "label": "doing"})
+
+
+def test_real_devices_may_hold_logs(tmp_path, log):
+    fleet = RealFleet(tmp_path, {name: {} for name in "ab"})
+    for seed, name in enumerate("ab"):
+        continuous(seed).to_csv(tmp_path / f"{name}.csv", index=False)
+    modalities = {"wrist": {"kind": "signal", "window": 20, "stride": 5}}
+    assert fleet.run(label="doing", modalities=modalities, rounds=0)["accuracy"] > 0.95
+    assert "cannot be tried" not in log.text

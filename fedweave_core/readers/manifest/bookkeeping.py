@@ -54,6 +54,9 @@ def check_groups(sheet: Sheet, groups: list[str], splits: list[Split]) -> None:
 def spans_of(sheet: Sheet, modalities: Mapping[str, Modality]) -> list[Span]:
     if not any(modality.kind in TIMED_KINDS for modality in modalities.values()):
         return [UNCUT] * len(sheet)
+    if sheet.of_logs:  # its clock may start below zero, and a start of 0 would mean its beginning
+        stretches = zip(sheet.column("start") or (), sheet.column("end") or (), strict=True)
+        return [(start or math.ulp(0), end) for start, end in stretches]
     starts, ends = (sheet.column(h) or [None] * len(sheet) for h in ("start", "end"))
     spans, order = [], next((m.date_order for m in modalities.values() if m.date_order), None)
     for row, (start, end) in enumerate(zip(starts, ends, strict=True)):

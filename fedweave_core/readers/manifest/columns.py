@@ -1,10 +1,8 @@
 """From the text under a heading to the cells of a modality."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
@@ -13,13 +11,14 @@ import numpy as np
 
 from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
+from fedweave_core.readers.manifest.inline_vectors import inline_reader, is_inline
 from fedweave_core.readers.manifest.locate import Locator
 from fedweave_core.readers.manifest.sheet import Sheet
 from fedweave_core.readers.signals.layout import Dialect
 from fedweave_core.readers.signals.numbers import LARGEST, as_numbers, read_numbers
 from fedweave_core.readers.signals.reader import SignalReader
 from fedweave_core.readers.signals.recording import Track
-from fedweave_core.readers.spelling import BLANKS, parse_number
+from fedweave_core.readers.spelling import BLANKS
 from fedweave_core.samples import Cell, MediaFile, Unreadable
 from fedweave_core.unreadable import attempt
 
@@ -45,10 +44,18 @@ class ColumnReader:
         values = [None if isinstance(v, str) and v.lower() in BLANKS else v for v in values]
         if modality.kind == "signal":
             labels = self._sheet.text(self._sheet.label) if learn else None
-            modality, tracks = self._signals.read(modality, values, learn=learn, labels=labels)
+            modality, tracks = self._signals.read(
+                modality,
+                values,
+                learn=learn,
+                labels=labels,
+                label_column=self._sheet.label if self._sheet.of_logs else None,
+            )
             return modality, list(tracks)
         if modality.kind == "vector":
-            vector = partial(self._vector, Dialect.of(modality))
+            column = f"{self._sheet.name}: a column of vectors"
+            inline = inline_reader(values, self._sheet.separator, modality.decimal, column)
+            vector = partial(self._vector, inline, Dialect.of(modality))
             return modality, _of_usual_length(self._each(vector, values), self._sheet)
         return modality, self._each(self._media, values)
 
@@ -70,10 +77,12 @@ class ColumnReader:
             )
         return MediaFile(self._path(value))
 
-    def _vector(self, dialect: Dialect, row: int, value: Any) -> np.ndarray:
+    def _vector(
+        self, inline: Callable[[str, str], list[float]], dialect: Dialect, row: int, value: Any
+    ) -> np.ndarray:
         source = self._sheet.where(row)
-        if isinstance(value, str) and not re.search(r"\.[a-zA-Z]{3}\"?$", value[-5:]):
-            vector = np.array(_numbers_in(value, self._sheet.separator, source))
+        if is_inline(value):
+            vector = np.array(inline(value, source))
         elif isinstance(value, str | PurePath):
             numbers = read_numbers(self._path(value), dialect)
             source, vector = numbers.source, numbers.flat()
@@ -86,23 +95,6 @@ class ColumnReader:
 
 def _text(value: Any) -> str | None:
     return unicodedata.normalize("NFC", str(value)).strip() or None
-
-
-def _numbers_in(text: str, separator: str, source: str) -> list[float]:
-    """`[1, 2.5]`, `1 2.5`, `1;2,5` and the like."""
-    with suppress(ValueError):
-        return list(map(float, text.strip("[] ").replace(", ", " ").split()))
-    inner = text.strip("[]{} ")
-    inner = inner.strip("()") if "," in inner else inner  # an accountant's (5) is no vector
-    comma_is_decimal = "." not in inner and (
-        re.search(r"[;|]|\d\s+[-+\d]", inner)
-        or (separator != "," and re.fullmatch(r"-?\d+,\d+([eE].*)?", text))
-    )
-    try:
-        parts = re.split(r"\s*[;|\s]\s*" if comma_is_decimal else r"\s*[,;|\s]\s*", inner)
-        return [parse_number(part) for part in parts]
-    except ValueError:
-        raise DataError(f"{source}: '{text:.40}' is neither numbers nor a .npy or .csv") from None
 
 
 def _of_usual_length(cells: list[Whole], sheet: Sheet) -> list[Whole]:

@@ -21,6 +21,7 @@ _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
 _FOOTER_ROWS = 5
 _MANY_CLASSES = 30
 _TIMES_AS_COMMON = 5
+_ROWS_OF_A_CLASS = 10  # beside such classes, a label with one row is suspect
 _NAMED = 5
 _IF_IT_IS_ONE = "If it is a class, list all classes in the setting `classes`."
 
@@ -88,7 +89,7 @@ def check_classes(
     """
     listed = set(classes)
     counts = Counter(label for label in labels if label not in listed)
-    _refuse_measurements(sheet, counts, is_everything)
+    _refuse_measurements(sheet, counts, is_everything and not sheet.of_logs)
     signs = {label for label in counts if not any(map(str.isalnum, label))}
     for label in counts:
         is_placeholder = signs == {label} and label in ("?", "-", "--")
@@ -105,6 +106,13 @@ def check_classes(
         if is_everything:
             raise DataError(problem)
         log.warning("%s", problem)
+    lone = [label for label, count in counts.items() if count == 1]
+    if is_everything and lone and median_low(map(counts.__getitem__, labels)) >= _ROWS_OF_A_CLASS:
+        named = ", ".join(
+            f"'{own:.40}' ({sheet.place(labels.index(own))})" for own in lone[:_NAMED]
+        )
+        more = f" and {len(lone) - _NAMED} more" * (len(lone) > _NAMED)
+        log.warning("%s: only one row has the label %s%s. Check it.", sheet.name, named, more)
 
 
 def _refuse_measurements(sheet: Sheet, counts: Counter[str], is_everything: bool) -> None:

@@ -1,5 +1,6 @@
 """The text by which a split knows each row. Numbers count by value, not by their spelling."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from hashlib import blake2b
@@ -7,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from fedweave_core.readers.manifest.contents import DISTINCTIVE_CHARACTERS
 from fedweave_core.readers.manifest.number_columns import Numbers
 from fedweave_core.readers.manifest.sheet import Sheet, as_text, is_array
 from fedweave_core.readers.manifest.wide import is_id_or_clock
 from fedweave_core.readers.names import heading_key
 
 DIGEST = "\0"  # begins a cell that stands for numbers
+
+_ROWS_A_NAME = 4
+_FILE_OR_ARRAY = re.compile(rf"^{DIGEST}|\.[a-z]\w+\"?$|[a-z][/\\]", re.IGNORECASE)
 
 
 def naming_text(sheet: Sheet, numbers: Numbers | None) -> Sheet:
@@ -26,12 +31,23 @@ def naming_text(sheet: Sheet, numbers: Numbers | None) -> Sheet:
             measured.append(column.values)
         else:
             kept.append(place)
-    headings = [sheet.headings[place] for place in sorted(kept)]
-    columns = [_text(sheet.columns[place]) for place in sorted(kept)]
-    if measured:
-        headings.append("numbers")
-        columns.append(list(map(_digest, np.stack(measured, 1, dtype=np.float32))))
+    text = {place: _text(sheet.columns[place]) for place in sorted(kept)}
+    digests = list(map(_digest, np.stack(measured, 1, dtype=np.float32))) if measured else []
+    if _ROWS_A_NAME * len(set(digests)) >= len(sheet):
+        # The numbers tell the rows apart, so neither a date's spelling nor a remark moves them.
+        text = {
+            place: cells
+            for place, cells in text.items()
+            if sheet.is_bookkeeping(sheet.headings[place]) or any(map(_may_bind, set(cells)))
+        }
+    headings = [sheet.headings[place] for place in text] + ["numbers"] * bool(digests)
+    columns = list(text.values()) + [digests] * bool(digests)
     return replace(sheet, headings=headings, columns=columns)
+
+
+def _may_bind(cell: str) -> bool:
+    """Rows that share a file, an array or a long text stay on one side."""
+    return len(cell) >= DISTINCTIVE_CHARACTERS or bool(_FILE_OR_ARRAY.search(cell))
 
 
 def _text(column: Collection[Any]) -> list[str]:

@@ -30,7 +30,7 @@ from fedweave_core.samples import SampleTable, Split
 from fedweave_core.settings import Settings
 
 
-def sheet_of(settings: Settings) -> Sheet:
+def sheet_of(settings: Settings, *, own_device: bool = False) -> Sheet:
     """The rows at `settings.data` that a run uses."""
     if settings.data is None:
         raise SettingsError("Name the manifest, as in `data: samples.csv`.")
@@ -38,7 +38,7 @@ def sheet_of(settings: Settings) -> Sheet:
         raise SettingsError("A manifest needs `modalities`, as in `{photo: image, note: text}`.")
     if settings.dataset_options and not settings.dataset:
         raise SettingsError("`dataset-options` needs a `dataset`. A manifest has no options.")
-    wanted = Wanted.by_settings(settings)
+    wanted = Wanted.by_settings(settings, own_device=own_device)
     if heading_key(wanted.label_heading) in map(heading_key, headings_of(wanted.modalities)):
         raise SettingsError(
             f"The `{wanted.label_heading}` column is the answer, so it cannot be a modality too."
@@ -53,7 +53,7 @@ def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | N
     labels = read_labels(sheet, wanted.classes, label_key(settings))
     if settings.split_version > 1:
         check_classes(sheet, labels, wanted.classes, is_everything=not own_device)
-    numbers = number_columns(sheet)
+    numbers = number_columns(sheet, wanted.modalities.values())
     modalities = with_named_columns(sheet, wanted.modalities, numbers)
     for name, modality in modalities.items():
         if not (own_device or is_offered(sheet, name, modality)):

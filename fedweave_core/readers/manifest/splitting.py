@@ -112,7 +112,14 @@ class Splitter:
     def _facts(self, units: Sequence[Unit]) -> list[Facts]:
         cut = self.is_cut
         return [
-            Facts(row, self.labels[row], self.given[row], *units[row], span if cut else None)
+            Facts(
+                row,
+                self.labels[row],
+                self.given[row],
+                *units[row],
+                span if cut else None,
+                self.sheet.of_logs,
+            )
             for row, span in zip(self.rows, self.spans, strict=True)
         ]
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def samples_for_model(sheet: Sheet, modalities: Mapping[str, Modality]) -> SampleTable:
     """At least one sample for every row."""
-    cut = read_and_cut(sheet, modalities, number_columns(sheet), learn=False)
+    cut = read_and_cut(sheet, modalities, number_columns(sheet, modalities.values()), learn=False)
     count = len(cut.rows)
     return SampleTable(
         dict(modalities),

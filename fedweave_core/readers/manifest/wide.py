@@ -154,6 +154,8 @@ def _numbers_under(sheet: Sheet, heading: str, name: str, numbers: Numbers) -> N
             f"{sheet.name}: '{heading}' holds more than numbers ({', '.join(words):.80}). "
             f"Take it out of the `columns` of '{name}'. Give each category a column of 0 and 1."
         )
+    if column.doubt:
+        raise column.doubt
     if column.faults:
         row, cell = min(column.faults.items())
         log.warning(

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,24 @@ from fedweave_core.readers.signals.numbers import read_numbers
 from fedweave_core.readers.signals.reader import recording_of
 
 
-def label_stretches(
-    path: Path, modality: Modality, column: str | int
-) -> list[tuple[float, float, str]]:
-    """The runs of one label as a manifest's `start`, `end` and `label`, but for blank ones.
+class Stretch(NamedTuple):
+    """A run of one value, in the terms of a manifest's row."""
+
+    start: float
+    end: float
+    label: str
+
+
+class Stretches(NamedTuple):
+    """What a log says of itself."""
+
+    runs: list[Stretch]
+    step: float  # of the signal, in the unit of `start` and `end`
+    headings: list[str]
+
+
+def label_stretches(path: Path, modality: Modality, column: str | int) -> Stretches:
+    """The runs of one label in order of time, but for blank ones.
 
     `column` is a heading, or a number from 1. Pass it to `SignalReader.read` as `label_column`.
     """
@@ -42,8 +57,12 @@ def label_stretches(
     times, cells = timing.times[order] + (timing.origin or 0), recording.kept(cells)[order]
     bounds = [0, *(np.flatnonzero(cells[1:] != cells[:-1]) + 1).tolist(), len(cells)]
     ends = np.minimum(times + timing.row_step, np.append(times[1:], np.inf))
-    return [
-        (float(times[first]), float(ends[last - 1]), str(cells[first]).strip().removesuffix(".0"))
+    runs = [
+        Stretch(
+            float(times[first]), float(ends[last - 1]), str(cells[first]).strip().removesuffix(".0")
+        )
         for first, last in pairwise(bounds)
         if not is_blank(cells[first]) and ends[last - 1] > times[first]
     ]
+    step = 1 / modality.rate if modality.rate and timing.is_clocked else timing.row_step
+    return Stretches(runs, step, [own.heading for own in recording.choice.columns])

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from fedweave_core.modality import DateOrder, DecimalMark
 from fedweave_core.readers.signals.cells import Column, Splitter
-from fedweave_core.readers.spelling import LOCAL_DATE, decimal_mark, parse_time
+from fedweave_core.readers.spelling import LOCAL_DATE, decimal_mark, likely_mark, parse_time
 
 _DAY = 86_400
 _ORDERS: tuple[DateOrder, ...] = ("day-first", "month-first")
@@ -86,19 +86,10 @@ def _with_decimals(
 
 
 def _unproven_mark(cells: Sequence[str], separator: str, findings: Findings) -> DecimalMark | None:
-    """For a column in which every mark has three digits behind it."""
-    marked = next((cell for cell in cells if re.search(r"\d[.,]\d", cell)), "")
-    if not marked:
-        return None
-    if "," in marked and separator == "," and _has_hundreds(cells):  # "1,023" beside 987
-        return "."
-    if _has_hundreds(cells) or ("," in marked and separator != ";"):
-        findings.open["decimal"] = marked
-    return "," if "," in marked else "."
-
-
-def _has_hundreds(cells: Sequence[str]) -> bool:
-    return any(re.fullmatch(r"-?\d{3}", cell) for cell in cells)
+    mark, doubtful = likely_mark(cells, separator)
+    if doubtful:
+        findings.open["decimal"] = doubtful
+    return mark
 
 
 def _may_group(cells: Sequence[str]) -> bool:

@@ -1,7 +1,7 @@
 """A folder with a folder for each class, as the manifest that one would write for it."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +12,8 @@ from fedweave_core.readers.manifest.sheet import Sheet
 from fedweave_core.readers.names import heading_key
 from fedweave_core.readers.sources.csv_file import MAX_CELL_CHARACTERS
 from fedweave_core.readers.sources.files import SUFFIXES, Parts, as_cell, name_left_out, suffix_of
-from fedweave_core.readers.sources.folder_layout import read_layout
+from fedweave_core.readers.sources.folder_layout import Place, group_names, read_layout
 from fedweave_core.readers.sources.wanted import Wanted, by_column
-
-_FEWEST_GROUPS = 3
 
 
 class _Sample(NamedTuple):
@@ -35,7 +33,7 @@ def read_class_folders(root: Path, files: Sequence[Parts], wanted: Wanted) -> Sh
         for suffix in {suffix_of(parts[-1]) for parts in files}
     }
     usable = [parts for parts in files if takers[suffix_of(parts[-1])]]
-    places = read_layout(root, {parts[:-1] for parts in usable}, columns, wanted.classes)
+    places = read_layout(root, {parts[:-1] for parts in usable}, columns, wanted)
     samples: dict[_Sample, dict[str, Parts]] = defaultdict(dict)
     for parts in (parts for parts in usable if parts[:-1] in places):
         place, fitting = places[parts[:-1]], takers[suffix_of(parts[-1])]
@@ -54,6 +52,12 @@ def read_class_folders(root: Path, files: Sequence[Parts], wanted: Wanted) -> Sh
         raise DataError(
             f"{root} has no {kinds} file in a class's folder. Put each class in a folder of its "
             "own, or name a manifest as `data`."
+        )
+    held = {(sample.label, heading) for sample, own in samples.items() for heading in own}
+    if len({label for label, _ in held}) > 1 and len({h for _, h in held}) == len(held):
+        raise DataError(
+            f"No two folders in {root} hold the same kind of file, so they seem to be sensors and "
+            "not classes. Put each class in a folder of its own, or name a manifest as `data`."
         )
     others = [parts for parts in files if not takers[suffix_of(parts[-1])]]
     name_left_out(root, others, f"as they are no {kinds} files")
@@ -107,30 +111,10 @@ def _sheet(
             del cells[heading]
     if any(sample.split for sample in samples):
         cells["split"] = [sample.split for sample in samples]
-    if groups := _groups(list(samples)):
+    if groups := group_names([Place(own.folders, own.split, own.label) for own in samples]):
         cells["group"] = groups
     lines = ["/".join(next(iter(own.values()))) for own in samples.values()]
     return Sheet(str(root), root, list(cells), list(cells.values()), lines, label=label)
-
-
-def _groups(samples: Sequence[_Sample]) -> list[str] | None:
-    """A further folder holds one person's files, or one video's frames, so they stay together."""
-    paths = [sample.folders for sample in samples]
-    constant = {
-        n for n, count in Counter(n for p in paths for n in p).items() if count == len(paths)
-    }
-    names = [next((name for name in path if name not in constant), "") for path in paths]
-    by_class = Counter(
-        label for label, _ in {(s.label, n) for s, n in zip(samples, names, strict=True)}
-    )
-    if len(set(names)) < _FEWEST_GROUPS or max(by_class.values()) == 1:
-        return None
-    # The split that a user gave stands, even if it has one person on both sides.
-    sides = Counter(name for name, _ in {(n, s.split) for s, n in zip(samples, names, strict=True)})
-    return [
-        f"{sample.split}/{name}" if name and sides[name] > 1 else name
-        for sample, name in zip(samples, names, strict=True)
-    ]
 
 
 def _text_in(path: Path) -> str:

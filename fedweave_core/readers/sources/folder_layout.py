@@ -1,7 +1,7 @@
 """What the folders above a file say of it: its split, its class, its sensor and its group."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +9,10 @@ from pathlib import Path
 from fedweave_core.errors import DataError
 from fedweave_core.readers.names import SPLIT_WORDS, class_key, heading_key
 from fedweave_core.readers.sources.files import Parts
+from fedweave_core.readers.sources.wanted import Wanted
 
 _SPLIT_LEVELS = 3
+_FEWEST_GROUPS = 3
 
 
 @dataclass(frozen=True)
@@ -24,17 +26,43 @@ class Place:
 
 
 def read_layout(
-    root: Path, folders: Collection[Parts], sensors: Collection[str], classes: Sequence[str]
+    root: Path, folders: Collection[Parts], sensors: Collection[str], wanted: Wanted
 ) -> dict[Parts, Place]:
     """The place of each folder that lies in a class. `sensors` may have folders of their own."""
     places = {folder: Place(folder) for folder in folders if folder}
-    places = _with_splits(_with_sensors(places, sensors))
-    level = _class_level(root, [place.others for place in places.values()], classes)
+    places = _with_splits(_with_sensors(places, sensors), fewest_folders=2)
+    level = _class_level(root, [place.others for place in places.values()], wanted)
     return {
         folder: replace(place, label=place.others[level], others=_without(place.others, level))
         for folder, place in places.items()
         if len(place.others) > level
     }
+
+
+def log_layout(folders: Collection[Parts]) -> dict[Parts, dict[str, str]]:
+    """The `split` and `group` that each folder of logs gives, if any."""
+    places = _with_splits({folder: Place(folder) for folder in folders}, fewest_folders=1)
+    groups = group_names(list(places.values())) or [""] * len(places)
+    return {
+        folder: {key: name for key, name in (("split", place.split), ("group", group)) if name}
+        for (folder, place), group in zip(places.items(), groups, strict=True)
+    }
+
+
+def group_names(places: Sequence[Place]) -> list[str] | None:
+    """A further folder holds one person's files, or one video's frames, so they stay together."""
+    distinct = set(places)
+    common = set.intersection(*(set(place.others) for place in distinct))
+    names = {p: next((name for name in p.others if name not in common), "") for p in distinct}
+    by_class = Counter(label for label, _ in {(p.label, name) for p, name in names.items()})
+    if len(set(names.values())) < _FEWEST_GROUPS or max(by_class.values()) == 1:
+        return None
+    # The split that a user gave stands, even if it has one person on both sides.
+    sides = Counter(name for name, _ in {(name, p.split) for p, name in names.items()})
+    return [
+        f"{place.split}/{name}" if (name := names[place]) and sides[name] > 1 else name
+        for place in places
+    ]
 
 
 def _with_sensors(places: dict[Parts, Place], sensors: Collection[str]) -> dict[Parts, Place]:
@@ -47,10 +75,14 @@ def _with_sensors(places: dict[Parts, Place], sensors: Collection[str]) -> dict[
     return places
 
 
-def _with_splits(places: dict[Parts, Place]) -> dict[Parts, Place]:
+def _with_splits(places: dict[Parts, Place], fewest_folders: int) -> dict[Parts, Place]:
     """A lone `train` beside `bus` and `car` is a class."""
     for level in reversed(range(_SPLIT_LEVELS)):
-        deep = [place.others for place in places.values() if len(place.others) > max(level, 1)]
+        deep = [
+            place.others
+            for place in places.values()
+            if len(place.others) > max(level, fewest_folders - 1)
+        ]
         sides = {_side(others[level]) for others in deep}
         if sides and (len(sides - {""}) > 1 or "" not in sides):
             places = {
@@ -68,7 +100,8 @@ def _side(name: str) -> str:
     return sides.pop() if len(sides) == 1 else ""
 
 
-def _class_level(root: Path, paths: list[Parts], classes: Sequence[str]) -> int:
+def _class_level(root: Path, paths: list[Parts], wanted: Wanted) -> int:
+    classes = wanted.classes
     depth = max(map(len, paths), default=0)
     levels = [{path[level] for path in paths if len(path) > level} for level in range(depth)]
     key = class_key(classes)
@@ -77,6 +110,8 @@ def _class_level(root: Path, paths: list[Parts], classes: Sequence[str]) -> int:
         return matches.index(max(matches))
     level = 0
     while level + 1 < depth and len(levels[level]) == 1:  # what an archive unpacks into
+        if wanted.may_be_one_class:
+            raise _undecided(root, levels[level], levels[level + 1])
         level += 1
     below = defaultdict(set)
     for path in paths:
@@ -84,12 +119,16 @@ def _class_level(root: Path, paths: list[Parts], classes: Sequence[str]) -> int:
             below[path[level + 1]].add(path[level])
     shared = sorted(name for name, above in below.items() if len(above) > 1)
     if len(shared) > 1 and 2 * len(shared) > len(below):
-        raise DataError(
-            f"In {root}, the classes could be {_some(levels[level])}, or the folders in them: "
-            f"{_some(shared)}. List them in the setting `classes`. If the others are sensors, "
-            "name each in `modalities` instead."
-        )
+        raise _undecided(root, levels[level], shared)
     return level
+
+
+def _undecided(root: Path, above: Collection[str], below: Collection[str]) -> DataError:
+    return DataError(
+        f"In {root}, the classes could be {_some(above)}, or the folders in them: {_some(below)}. "
+        "List them in the setting `classes`. If the others are sensors, name each in `modalities` "
+        "instead."
+    )
 
 
 def _some(names: Collection[str]) -> str:

@@ -1,6 +1,8 @@
 """Data from Python, kept as a file, so that other processes and a resumed run can read it."""
 
+import csv
 import hashlib
+import io
 import json
 import os
 import time
@@ -13,8 +15,9 @@ import numpy as np
 from fedweave_core.errors import DataError
 from fedweave_core.paths import cache_dir, write_atomically
 from fedweave_core.protocol.packet import Packet
-from fedweave_core.readers.manifest.sheet import Sheet, is_array
-from fedweave_core.readers.sources.python_values import NAME
+from fedweave_core.readers.manifest.sheet import Sheet, as_text, is_array
+from fedweave_core.readers.sources.python_values import NAME, is_a_log
+from fedweave_core.readers.sources.wanted import Wanted
 
 KEPT_SUFFIX = ".fedweave-data"
 UNUSED_SECONDS = 30 * 86400
@@ -22,37 +25,39 @@ _SAMPLED_CELLS = 100
 _KEPT_TYPES = {"b": "bool", "i": "int64", "u": "uint64", "f": "float64"}
 
 
-def keep(sheet: Sheet) -> Path:
+def keep(sheet: Sheet, wanted: Wanted) -> Path:
     """The same data always gets the same file. Those that have long gone unused are deleted."""
-    content = _encode(sheet)
-    path = cache_dir().resolve() / "data" / _name(content)
-    _write(path, content)
-    for other in path.parent.glob(f"*{KEPT_SUFFIX}"):
+    name, content = _file_for(sheet, wanted)
+    _write(path := cache_dir().resolve() / "data" / name, content)
+    for other in path.parent.glob("[!.]*"):
         if time.time() - max((stat := other.stat()).st_atime, stat.st_mtime) > UNUSED_SECONDS:
             other.unlink(missing_ok=True)
     return path
 
 
-def is_kept_as(sheet: Sheet, path: Path) -> bool:
+def is_kept(path: Path | None) -> bool:
+    return bool(path and KEPT_SUFFIX in path.suffixes)
+
+
+def is_kept_as(sheet: Sheet, wanted: Wanted, path: Path) -> bool:
     """Whether `keep` once gave this `path` for the sheet. If so, the file is there again."""
-    if path.name != _name(content := _encode(sheet)):
-        return False
-    if not path.exists():
+    name, content = _file_for(sheet, wanted)
+    if name == path.name and not path.exists():
         _write(path, content)
-    return True
+    return name == path.name
 
 
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(path, content, mode=0o600)
-
-
-def read_kept(path: Path) -> Sheet:
-    if not path.is_file() or _name(content := path.read_bytes()) != path.name:
+def kept_content(path: Path) -> bytes:
+    if not path.is_file() or not path.name.startswith(_digest(content := path.read_bytes())):
         raise DataError(
             f"This run's data came from Python, and its copy {path} is gone or damaged. "
             "Pass the same `data` again."
         )
+    return content
+
+
+def read_kept(path: Path) -> Sheet:
+    content = kept_content(path)
     packet, columns = Packet.from_bytes(content), []
     for number in range(len(packet.header["headings"])):
         column: Any = packet.arrays.get(f"{number}/numbers")
@@ -61,23 +66,36 @@ def read_kept(path: Path) -> Sheet:
             values, offset = packet.arrays[f"{number}/arrays"], 0
             for row, cell in enumerate(column):
                 if isinstance(cell, dict):
-                    size = int(np.prod(cell["shape"]))
-                    column[row] = _rebuilt(values[offset : offset + size], cell)
-                    offset += size
+                    column[row] = _frame(cell["csv"])
+                elif isinstance(cell, list):
+                    end = offset + int(np.prod(cell))
+                    column[row], offset = values[offset:end].reshape(cell), end
         columns.append(column)
     return Sheet(NAME, Path(packet.header["folder"]), packet.header["headings"], columns)
 
 
-def _rebuilt(values: np.ndarray, cell: dict[str, Any]) -> Any:
-    if not cell["headings"]:
-        return values.reshape(cell["shape"])
+def _frame(text: str) -> Any:
     import pandas as pd
 
-    return pd.DataFrame(values.reshape(cell["shape"]), columns=cell["headings"])
+    return pd.read_csv(io.StringIO(text), float_precision="round_trip")
 
 
-def _name(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32] + KEPT_SUFFIX
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_atomically(path, content, mode=0o600)
+
+
+def _file_for(sheet: Sheet, wanted: Wanted) -> tuple[str, bytes]:
+    """A log becomes a CSV file, which is then read as any logger's is."""
+    if not is_a_log(sheet, wanted):
+        return _digest(content := _encode(sheet)) + KEPT_SUFFIX, content
+    rows = zip(*map(as_text, sheet.columns), strict=True)
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([sheet.headings, *rows])
+    return f"{_digest(content := text.getvalue().encode())}{KEPT_SUFFIX}.csv", content
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def _encode(sheet: Sheet) -> bytes:
@@ -99,11 +117,15 @@ def _encode(sheet: Sheet) -> bytes:
 def _cells_and_arrays(
     sheet: Sheet, number: int, column: Collection[Any]
 ) -> tuple[list[Any], list[np.ndarray]]:
+    """In place of an array, the cells have its shape."""
     cells: list[Any] = []
     arrays = []
     for row, cell in enumerate(column):
         if not is_array(cell):
             cells.append(None if cell is None else str(cell))
+            continue
+        if hasattr(cell, "columns") and any(isinstance(name, str) for name in cell.columns):
+            cells.append({"csv": cell.to_csv(index=cell.index.dtype.kind == "M")})
             continue
         try:
             array = np.asarray(cell, np.float64)
@@ -112,8 +134,6 @@ def _cells_and_arrays(
                 f"{sheet.where(row)}: the array under '{sheet.headings[number]}' holds more than "
                 "numbers. Convert it, or drop that column."
             ) from None
-        headings = [h for h in getattr(cell, "columns", ()) if isinstance(h, str)]
-        is_named = array.ndim == 2 and len(headings) == array.shape[1]
-        cells.append({"shape": array.shape, "headings": headings if is_named else None})
+        cells.append(array.shape)
         arrays.append(array.ravel())
     return cells, arrays

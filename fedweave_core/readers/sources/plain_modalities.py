@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ from fedweave_core.modality import Kind, Modality
 from fedweave_core.readers.manifest.number_columns import number_columns
 from fedweave_core.readers.manifest.sheet import Sheet, is_array
 from fedweave_core.readers.manifest.wide import EVERYTHING, is_id_or_clock
+from fedweave_core.readers.signals.headings import hint
 from fedweave_core.readers.sources.files import SUFFIXES, list_files, suffix_of
 from fedweave_core.readers.sources.python_values import FEATURES
 
 _MEDIA: tuple[Kind, ...] = ("image", "video", "audio")
 _SAMPLED = 20
+_ROWS_A_LABEL_LASTS = 20
 _HEAD_BYTES = 8192
 
 
@@ -58,11 +61,25 @@ def modalities_of_values(sheet: Sheet) -> dict[str, Modality]:
         else:
             modalities[re.sub("[+/]", " ", heading)] = _modality_of_column(sheet, heading)
     if has_numbers:
+        _refuse_log(sheet)
         name = "numbers" if FEATURES in modalities else FEATURES
         modalities[name] = Modality(kind="vector", columns=[EVERYTHING])
     if not modalities:
         raise SettingsError(f"{sheet.name} has labels, and nothing to learn them from.")
     return modalities
+
+
+def _refuse_log(sheet: Sheet) -> None:
+    """Its neighbouring rows are alike, so a split by rows would flatter any model."""
+    labels = sheet.require(sheet.label)
+    changes = sum(before != label for before, label in pairwise(labels))
+    clocks = [heading for heading in sheet.headings if hint(heading, "") in ("time", "clock")]
+    if clocks and _ROWS_A_LABEL_LASTS * changes < len(labels):
+        raise SettingsError(
+            f"{sheet.name} looks like a continuous log, with '{clocks[0]}' for its clock. If so, "
+            "pass modalities={'sensor': {'kind': 'signal', 'window': '2s'}}. If each row is a "
+            "sample, pass modalities={'features': {'kind': 'vector', 'columns': '*'}}."
+        )
 
 
 def _modality_of_column(sheet: Sheet, heading: str) -> Modality:

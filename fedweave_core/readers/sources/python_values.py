@@ -47,10 +47,27 @@ def sheet_of_values(source: Any, wanted: Wanted) -> Sheet:
     return Sheet(NAME, Path.cwd(), headings, columns, label=wanted.label_heading)
 
 
+def is_a_log(sheet: Sheet, wanted: Wanted) -> bool:
+    """Whether the labelled rows are the steps of a signal, and not samples."""
+    if not wanted.modalities or sheet.find(sheet.label) is None:
+        return False
+    are_signals = all(modality.kind == "signal" for modality in wanted.modalities.values())
+    numbers = [n for n, own in enumerate(sheet.columns) if getattr(own, "ndim", 0) == 1]
+    are_numbers = set(map(sheet.find, by_column(wanted.modalities))) <= {None, *numbers}
+    has_arrays = any(is_array(next(iter(own))) for own in sheet.columns)
+    return are_signals and are_numbers and bool(numbers) and not has_arrays
+
+
 def _named(source: Any, wanted: Wanted) -> Named:
     if hasattr(source, "columns"):
         if hasattr(source, "iloc"):
-            return [(str(h), source.iloc[:, place]) for place, h in enumerate(source.columns)]
+            named = [(str(h), source.iloc[:, place]) for place, h in enumerate(source.columns)]
+            is_timed = source.index.dtype.kind == "M" and "time" not in source.columns
+            is_timed &= not any(
+                heading in source.columns for heading in by_column(wanted.modalities)
+            )
+            is_timed &= all(modality.kind == "signal" for modality in wanted.modalities.values())
+            return [("time", source.index)] * is_timed + named
         return [(heading, np.asarray(source[heading])) for heading in source.columns]
     if isinstance(source, Mapping):
         if _is_many(source, wanted):

@@ -18,11 +18,12 @@ class Wanted:
     label: str | None = None  # the heading, if one was named
     classes: Sequence[str] = ()
     sheet: str | None = None  # of a workbook
+    may_be_one_class: bool = False  # as the data of one device may
 
     @classmethod
-    def by_settings(cls, settings: Settings) -> Self:
+    def by_settings(cls, settings: Settings, *, own_device: bool = False) -> Self:
         modalities = with_sound(settings.modalities)
-        return cls(modalities, settings.label, settings.classes or (), settings.sheet)
+        return cls(modalities, settings.label, settings.classes or (), settings.sheet, own_device)
 
     @classmethod
     def by_model(cls, spec: ModelSpec) -> Self:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 from fedweave_core.readers.manifest.windows import UNCUT
 from fedweave_core.readers.splits.by_hash import SHARES
@@ -30,6 +31,8 @@ def hold_out_ends(samples: Sequence[Facts], sides: list[Split | None], side: Spl
         for label in sorted(classes & by_class.keys()):
             indices = by_class[label]
             tail = indices[-max(1, round(SHARES[side] * len(indices))) :]
+            if samples[tail[0]].is_of_log:
+                tail = _whole_stretches(samples, indices, len(tail), side) or tail
             if spans[indices[0]][1] <= spans[tail[0]][0] + _TOUCHING:  # some training is left
                 for index in tail:
                     sides[index] = side
@@ -47,3 +50,15 @@ def hold_out_ends(samples: Sequence[Facts], sides: list[Split | None], side: Spl
                 held_from = spans[from_the_end][0]
             elif spans[from_the_end][1] > held_from + _TOUCHING:
                 sides[from_the_end] = None
+
+
+def _whole_stretches(
+    samples: Sequence[Facts], indices: list[int], wanted: int, side: Split
+) -> list[int]:
+    """The last stretches, with about so many samples. Empty if too few would be left."""
+    firsts = [
+        n for n, (a, b) in enumerate(pairwise(indices), 1) if samples[a].row != samples[b].row
+    ]
+    firsts = firsts[1:] if side == "test" else firsts  # validation needs one too
+    first = min(firsts, key=lambda n: abs(len(indices) - n - wanted), default=len(indices))
+    return indices[first:]

@@ -20,6 +20,7 @@ class Facts(NamedTuple):
     group: str  # the user's, joined with those that share its rows; "" if its device has none
     columns: frozenset[str]  # under which its row has something
     span: Span | None = None  # where recordings are cut
+    is_of_log: bool = False  # then its row is one stretch of a longer recording
 
 
 def places_by(keys: Iterable[Key]) -> dict[Key, list[int]]:

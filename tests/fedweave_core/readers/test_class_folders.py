@@ -10,7 +10,7 @@ from fedweave_core.readers.sources.stamp import data_stamp
 def folder(tmp_path):
     """Write `count` files for each pattern, and read the folder."""
 
-    def read(*patterns, count=10, **settings):
+    def read(*patterns, count=10, own_device=False, **settings):
         for number, pattern in enumerate(patterns):
             for n in range(count):
                 path = tmp_path / pattern.format(n)
@@ -19,7 +19,9 @@ def folder(tmp_path):
                     f"{s * n % 5}.5,{s * s % 7 + number}\n" for s in range(30)
                 )
                 path.write_text(numbers + f"{n},0\n" if ".csv" in pattern else f"words {path}")
-        return read_samples(load_settings(None, {"data": tmp_path, **settings}))
+        return read_samples(
+            load_settings(None, {"data": tmp_path, **settings}), own_device=own_device
+        )
 
     return read
 
@@ -85,6 +87,7 @@ def test_a_further_folder_is_a_group_once_the_classes_are_clear(folder):
     ("patterns", "settings", "message"),
     [
         (["{}.jpg"], {}, "no image file in a class's folder"),
+        (["pictures/{}.jpg", "sounds/{}.wav"], {}, "seem to be sensors"),
         (["a/{}.docx"], {}, "holds no picture"),
         (["a/{}.jpg", "a/{}.csv"], {}, "Name those to learn from"),
         (["a/{}.csv"], {"modalities": {"acc": "signal", "gyro": "signal"}}, "acc or gyro"),
@@ -93,6 +96,18 @@ def test_a_further_folder_is_a_group_once_the_classes_are_clear(folder):
 def test_a_folder_that_is_not_plain_says_what_to_do(folder, patterns, settings, message):
     with pytest.raises((DataError, SettingsError), match=message):
         folder(*patterns, **settings)
+
+
+def test_a_folder_with_a_manifest_is_not_read_by_its_folders(folder, tmp_path):
+    (tmp_path / "samples.csv").write_text("label,photo\ncat,monday/0.jpg\n")
+    with pytest.raises(DataError, match=r"Name .*samples.csv as the data"):
+        folder("monday/{}.jpg", "friday/{}.jpg", modalities={"photo": "image"})
+
+
+def test_on_a_device_a_lone_folder_may_be_its_only_class(folder):
+    with pytest.raises(DataError, match="could be cat, or the folders in them: ann, bob"):
+        folder("cat/ann/{}.jpg", "cat/bob/{}.jpg", own_device=True)
+    assert set(folder(own_device=True, classes=["cat", "dog"]).labels) == {"cat"}
 
 
 def test_a_link_in_a_circle_and_too_many_files_end_the_search(folder, tmp_path, monkeypatch):

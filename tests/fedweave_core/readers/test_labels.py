@@ -85,8 +85,9 @@ def test_a_label_that_is_no_class_stops_the_run_unless_it_is_listed(read, label,
 
 
 @pytest.mark.parametrize("pair", [("level 1", "level 2"), ("type a", "type b"), ("cat", "car")])
-def test_a_rare_class_may_be_named_nearly_as_another(read, pair):
+def test_a_rare_class_may_be_named_nearly_as_another(read, log, pair):
     assert len(set(read(rows(pair[0], "other") + f"x,{pair[1]}\n", NOTE).labels)) == 3
+    assert f"only one row has the label '{pair[1]}' (line 22)" in log.text
 
 
 @pytest.mark.parametrize("pattern", ["{}.25", "{}", "id{}"])

@@ -75,6 +75,7 @@ def test_the_split_follows_the_numbers_and_not_their_spelling_order_or_choice(re
     rows = cells(200)
     plain = read(text(rows), wide("*"), label="kind")
     turned = text([row[::-1] for row in rows], HEADINGS[::-1], ";").replace(".5;", ",50;")
+    turned = turned.replace("red", "blue")
     assert read(turned, wide(["weight"]), label="kind").splits == plain.splits
     assert {"train", "val", "test"} == set(plain.splits)
 
@@ -120,3 +121,35 @@ def test_a_damaged_or_enormous_workbook_is_refused(tmp_path):
     far = {"Data": {1: HEADINGS, 1_048_576: [""] * 25 + [1]}}
     with pytest.raises(DataError, match="stray far cell"):
         read_book(write_workbook(tmp_path / "far.xlsx", far))
+
+
+@pytest.mark.parametrize("modality", [{"kind": "vector", "columns": ["v"]}, "vector"])
+@pytest.mark.parametrize(
+    ("written", "numbers"),
+    [
+        ('label,v\na,"1,023"\nb,987\n', [1023, 987]),
+        ('label,v\na,"1,023.5"\nb,"2,500"\n', [1023.5, 2500]),
+        ("label;v\na;1 023,5\nb;2 500\n", [1023.5, 2500]),
+        ("label,v\na,1.023\nb,987\n", [1.023, 987]),
+        ("label;v\na;1,023\nb;0,5\n", [1.023, 0.5]),
+        ("label;v\na;1.023\nb;1.023,5\n", [1023, 1023.5]),
+        ("label;v\na;1,023\nb;2.5\n", [1023, 2.5]),
+        ("label;v\na;1,023\nb;987\n", None),
+        ("label;v\na;1.023\nb;987\n", None),
+    ],
+)
+def test_a_columns_decimal_mark_is_decided_once(read, modality, written, numbers):
+    if numbers is None:
+        with pytest.raises(DataError, match=r"could be a decimal one.*`decimal`"):
+            read(written, {"v": modality}, own_device=True)
+        modality = {"kind": "vector"} if modality == "vector" else modality
+        modality, numbers = modality | {"decimal": "." if "," in written else ","}, [1023, 987]
+    cells = read(written, {"v": modality}, own_device=True).cells["v"]
+    np.testing.assert_allclose(np.ravel(cells), numbers)
+
+
+def test_the_other_columns_and_the_other_numbers_of_a_vector_tell_the_mark(read):
+    table = read("label;v;w\na;1.023;0,5\nb;987;1,5\n", wide("v"), own_device=True)
+    assert np.ravel(table.cells["size"]).tolist() == [1023, 987]
+    table = read('label,v\na,"1,023 2.5"\nb,987 3\n', {"v": "vector"}, own_device=True)
+    assert np.ravel(table.cells["v"]).tolist() == [1023, 2.5, 987, 3]

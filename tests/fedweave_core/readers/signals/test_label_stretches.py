@@ -24,13 +24,13 @@ def log(header, labels, start=None):
 )
 def test_stretches_are_in_the_files_own_time(tmp_path, text, column, stretches):
     (tmp_path / "log.csv").write_text(text)
-    found = label_stretches(tmp_path / "log.csv", SIGNAL, column)
+    found = label_stretches(tmp_path / "log.csv", SIGNAL, column).runs
     assert [(round(start, 6), round(end, 6), label) for start, end, label in found] == stretches
 
 
 def test_an_array_counts_seconds_by_the_rate(tmp_path):
     np.save(path := tmp_path / "log.npy", np.column_stack([VALUES, np.arange(30) // 20]))
-    assert label_stretches(path, Modality(kind="signal", rate=10), 2) == [
+    assert label_stretches(path, Modality(kind="signal", rate=10), 2).runs == [
         (0, 2, "0"),
         (2, pytest.approx(3), "1"),
     ]
