@@ -48,8 +48,8 @@ def _fill_gaps(name: str, sensor: Sensor, raw: np.ndarray, present: np.ndarray) 
     elif (rows := gaps.any(1)).any():
         raw[rows], present[rows] = 0, False
         log.warning(
-            "'%s' counts as missing in %d samples that have empty cells. The model has no means to "
-            "put there, as they are private to one device or `privacy-epsilon` is set.",
+            "'%s' counts as missing in %d samples that have empty cells. The columns' means are "
+            "private, to their only device or by `privacy-epsilon`, so fill those cells in.",
             *(name, rows.sum()),
         )
 
