@@ -65,6 +65,8 @@ def read_logs(source: Path, files: Sequence[Parts] | None, wanted: Wanted) -> Sh
     root, signals = source if files else source.parent, _signals(wanted)
     if len(by_column(signals)) > 1 and not all(own.channels for own in signals.values()):
         raise SettingsError(f"{', '.join(signals)} are in one log, so give each its `channels`.")
+    if wanted.sheet and not all(own.sheet for own in signals.values()):
+        raise SettingsError("A log's `sheet` belongs to its modality. Move the setting there.")
     logs = (
         [p for p in files if suffix_of(p[-1]) in SUFFIXES["signal"]] if files else [(source.name,)]
     )

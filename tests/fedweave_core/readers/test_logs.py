@@ -82,6 +82,7 @@ def test_a_logs_own_groups_cut_its_stretches(tmp_path):
     [
         ({"label": None}, "no column 'label'.*the setting `label`"),
         ({"label": "x", "modalities": {"a": {"kind": "signal", "window": 10}}}, "classifies"),
+        ({"sheet": "Day 2"}, "belongs to its modality"),
         ({"modalities": {"a": "signal", "b": "signal"}}, "give each its `channels`"),
     ],
 )
