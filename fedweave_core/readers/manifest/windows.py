@@ -212,6 +212,7 @@ class Cutter:
         if not origins or max(origins.values()) >= min(
             o + placed[n].end for n, o in origins.items()
         ):
+            _require_known_dates([placed[name].whole for name in origins])
             return placed
         earliest = min(origins.values())
         return placed | {
@@ -233,6 +234,17 @@ class Cutter:
         if origin > length and (end if end < math.inf else start) < origin:
             return span
         return (start - origin if start else 0), end - origin
+
+
+def _require_known_dates(apart: list[Track | MediaFile]) -> None:
+    """Clocks may fail to overlap only because one's day and month were swapped."""
+    tracks = [own for own in apart if isinstance(own, Track) and (own.origin or 0) > 1e8]
+    if len({track.has_open_date for track in tracks}) > 1:
+        source = next(track.source for track in tracks if track.has_open_date)
+        raise SettingsError(
+            f"The dates in {source} may give the day or the month first, and another signal must "
+            "be aligned with them. Set its `date-order` to day-first or month-first."
+        )
 
 
 def _uncut(cell: Whole) -> Cell:

@@ -14,6 +14,8 @@ from fedweave_core.readers.spelling import BLANKS, parse_number, parse_time
 
 # "garbled" cells hold numbers in a form that cannot be read.
 ColumnKind = Literal["numbers", "times", "words", "garbled"]
+# What stands before and after a number, or else what the cell is.
+Form = tuple[str, str] | Literal["time"] | None
 
 # What a serial monitor puts before a line: `10:00:00.120 -> `, `[1234] ` or `10:00:00 `.
 _STAMP = re.compile(r"\[? *(\d[\d:./T -]{0,30}?) *(?:\](?=\s*[^\s,;])\s*(?:->|:)?|->|>|:(?= ))\s*")
@@ -103,8 +105,13 @@ def find_splitter(lines: Sequence[str], first_line: str, preferred: str | None) 
 
 def describe_column(cells: Sequence[str]) -> Column:
     """How most of these cells are written."""
+    with suppress(ValueError):
+        list(map(float, cells))
+        return _NUMBERS
     given = [cell.strip() for cell in cells if not is_blank(cell)]
-    forms = Counter(map(_form, given))
+    forms: Counter[Form] = Counter()
+    for cell, count in Counter(given).items():
+        forms[_form(cell)] += count
     for form, count in forms.most_common(2):
         if form and 2 * count >= len(given):
             if form == ("", ""):
@@ -119,8 +126,7 @@ def describe_column(cells: Sequence[str]) -> Column:
     return Column(kind="words") if given else _NUMBERS
 
 
-def _form(cell: str) -> tuple[str, str] | Literal["time"] | None:
-    """What stands before and after a number."""
+def _form(cell: str) -> Form:
     if _NUMBERS.read(cell) is not None:
         return "", ""
     if _TIMES.read(cell) is not None:

@@ -81,7 +81,7 @@ class Choice:
     def without(self, place: int, reason: str) -> "Choice":
         roles = (
             *self.roles[:place],
-            Role("other", reason, by_name=False),
+            Role("other", reason, is_sure=False),
             *self.roles[place + 1 :],
         )
         return replace(self, roles=roles, channels=tuple(c for c in self.channels if c != place))
@@ -258,7 +258,7 @@ def _readings(
     yield (filled := [p for p in sure if any(len(known) > 1 for known in evidence[p].known)])
     yield (doubtful := sure + [place for place in usable if roles[place].kind == "doubt"])
     if not has_names:
-        yield doubtful + [p for p in usable if roles[p].kind == "code" and not roles[p].by_name]
+        yield doubtful + [p for p in usable if roles[p].kind == "code" and not roles[p].is_sure]
         yield [place for place in usable if place not in time]
         if not (had_clock and time and evidence[time[0]].is_even(1e-3, 0.9)):
             yield usable

@@ -27,6 +27,10 @@ class Ticks:
     step: float
     kept: np.ndarray | None = None  # None for all
 
+    def epoch(self, unit: float) -> float:
+        """The Unix time of tick 0. A spreadsheet's dates count days since 1900."""
+        return -25_569 * DAY if unit == DAY and 36_526 < self.values[0] < 60_000 else 0.0
+
     def unit(self, stated: float | None, setting: float | None, rate: float | None) -> float | None:
         """The seconds in a tick: as the file or the setting says, or by the size of the ticks."""
         start, step = self.values[0], self.step
@@ -38,8 +42,8 @@ class Ticks:
 
         if setting and fits(setting):
             return setting
-        if 36_526 < start < 60_000 and step < 9e-4:
-            return DAY  # a spreadsheet's dates, which count days since 1900
+        if self.epoch(DAY) and step < 9e-4:
+            return DAY
         if unit := epoch_unit(start) or (1.0 if step < _SHORTEST_TICKS and fits(1.0) else None):
             return unit
         if rate and step == 1:  # a counter

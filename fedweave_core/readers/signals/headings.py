@@ -30,6 +30,7 @@ _CODE = re.compile(
 )
 _SENSOR = re.compile(
     r"(acc|gyr|mag|temp|hum|press|baro|alti|light|lux|batt|volt|curr|charge|heart|pulse|dist"
+    r"|odo|encod|posit|energy|weight|load|depth"
     r"|speed|force|angle|level|button|switch|contact|rssi|emg|eeg|ecg|ppg|eda|adc|co2|spo2).*"
     r"|hr|bpm|pir|ldr|steps|[agm]?[xyz]"
 )
@@ -115,7 +116,9 @@ def hint(heading: str, unit: str) -> Hint:
         return "label"
     is_code = any(_CODE.fullmatch(word) for word in words)
     is_sensor = any(_SENSOR.fullmatch(word) for word in words) or key == "stepcount"
-    return "sensor" if is_sensor and "id" not in words else "code" if is_code else ""
+    if is_sensor and "id" not in words:  # `button_state` is a sensor, and `speed_class` is not
+        return "" if _CODE.fullmatch(words[-1]) and len(words) > 1 else "sensor"
+    return "code" if is_code else ""
 
 
 def _words(heading: str) -> list[str]:

@@ -86,7 +86,7 @@ def find_layout(lines: Sequence[str], dialect: Dialect, last_lines: Sequence[str
         body = body[2:]
 
     preamble, rows = [lines[n] for n in filled[: filled.index(body[0])]], [lines[n] for n in body]
-    _require_one_sensor(columns, splitter, rows)
+    _require_one_sensor(columns, splitter, rows, cells)
     columns, findings = with_locale(
         columns,
         splitter,
@@ -120,11 +120,14 @@ def _columns(rows: Sequence[Sequence[str]]) -> tuple[list[Column], int]:
     return list(map(describe_column, cells)), min(len(cells), *sizes)
 
 
-def _require_one_sensor(columns: Sequence[Column], splitter: Splitter, rows: Sequence[str]) -> None:
+def _require_one_sensor(
+    columns: Sequence[Column], splitter: Splitter, rows: Sequence[str], sample: Sequence[list[str]]
+) -> None:
     """Rows of two sensors would be read as one that swings between them."""
     for place, column in enumerate(columns):
         is_tag = _SENSOR_TAG.fullmatch(column.heading)
-        if column.kind == "words" or (is_tag and hint(column.heading, column.unit)):
+        may_be_tags = column.kind == "words" or (is_tag and hint(column.heading, column.unit))
+        if may_be_tags and len({"".join(row[place : place + 1]) for row in sample}) > 1:
             tags = ["".join(splitter.cells(row)[place : place + 1]).strip() for row in rows[:100]]
             names = sorted(set(filter(None, tags)))
             in_turn = sum(a != b for a, b in pairwise(tags)) >= max(5, 2 * len(names))

@@ -1,5 +1,6 @@
 """From a table of numbers to a signal: its channels in order and in the model's units, evenly."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -26,6 +27,7 @@ class Track:
     recorded_rate: float | None = None  # as the file's own clock shows it
     has_open_date: bool = False  # its day and month may be the other way round
     choice: Choice | None = field(default=None, repr=False)
+    blanks: int = 0  # cells of its channels that held no number
     losses: tuple[str, ...] = ()  # what was left out of this file, each naming it
 
 
@@ -82,7 +84,8 @@ class Recording:
         ticks, step = self.ticks.values, self.ticks.step
         if not (unit := self.unit(rate)):
             return Timing((ticks - ticks.min()) / step, 1.0)
-        return Timing((ticks - ticks.min()) * unit, step * unit, float(ticks.min() * unit), True)
+        origin = float(ticks.min() * unit) + self.ticks.epoch(unit)
+        return Timing((ticks - ticks.min()) * unit, step * unit, origin, True)
 
     def kept(self, rows: np.ndarray) -> np.ndarray:
         """Without those whose time is a stray."""
@@ -92,6 +95,7 @@ class Recording:
         """At the modality's rate."""
         numbers, choice, source = self.numbers, self.choice, self.numbers.source
         numbers.require_one_reading()
+        self._require_legible()
         values = self.kept(channel_values(source, numbers.values, choice, modality))
         is_blank = np.isnan(values)
         has_blanks = is_blank.any()
@@ -109,6 +113,7 @@ class Recording:
             recorded_rate=self.rate(modality.rate),
             has_open_date="date_order" in numbers.layout.findings.open,
             choice=choice,
+            blanks=int(is_blank.sum()),
             losses=(*losses, *self._gaps(steps)),
         )
 
@@ -131,6 +136,17 @@ class Recording:
                 "`rate`, or cut it into a file per stretch"
             )
         return resample(times, values, range(count), step, row_step=timing.row_step, snap=snap)
+
+    def _require_legible(self) -> None:
+        """Many numbers in a form that is not read, such as (5) for -5, are no stray damage."""
+        rows = self.numbers.rows
+        for place in self.choice.channels if rows.flaws else ():
+            flaws = [f for f in rows.flaws if f.column == place and re.search(r"\d", f.problem)]
+            if (count := sum(len(flaw.lines) for flaw in flaws)) > max(3, len(rows.lines) // 20):
+                raise DataError(
+                    f"{self.numbers.source}, line {flaws[0].lines[0]}: {flaws[0].problem}, nor are "
+                    f"{count - 1:,} more in {self.choice.title(place)}. Write them as in -1.5"
+                )
 
     def _flaws(self) -> list[Flaw]:
         rows = self.numbers.rows

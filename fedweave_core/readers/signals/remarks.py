@@ -7,6 +7,7 @@ from fedweave_core.readers.signals.choice import Choice
 from fedweave_core.readers.signals.headings import numbered
 from fedweave_core.readers.signals.layout import Layout
 from fedweave_core.readers.signals.recording import Track
+from fedweave_core.readers.signals.roles import EVEN_CLOCK
 
 _LOSSES_SHOWN = 5
 
@@ -18,11 +19,18 @@ def warnings_about(cells: Sequence[object], modality: Modality) -> Iterator[str]
         files = _named(own)
         if not modality.channels:
             for place, role in choice.left_out.items():
-                if not role.by_name:
+                if not role.is_sure:
                     yield (
                         f"{files}: {choice.title(place)} is left out, because {role.reason}. "
                         "If it is a sensor, list it in `channels`"
                     )
+            if [choice.roles[place] for place in choice.time] == [EVEN_CLOCK] and (
+                choice.time != (0,) or choice.layout.has_header
+            ):
+                yield (
+                    f"{files}: {choice.title(choice.time[0])} is taken for the time, because it "
+                    "rises evenly. Confirm that with `time`, or list it in `channels`"
+                )
         elif _skips_time(choice, modality):
             yield (
                 f"{files}: `channels` counts from after the time column, so it begins with "
@@ -48,6 +56,8 @@ def remarks_about(cells: Sequence[object]) -> list[str]:
             )
         if units := [unit for unit in dict.fromkeys(choice.units) if unit]:
             lines.append(f"  units as written: {', '.join(units):.200}")
+        if blanks := sum(track.blanks for track in own):
+            lines.append(f"  blank cells, filled in where the gap is short: {blanks:,}")
         lines += [f"  left out: {choice.title(c)}: {r.reason}" for c, r in choice.left_out.items()]
     return lines + [loss for track in tracks for loss in track.losses]
 

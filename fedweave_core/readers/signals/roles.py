@@ -15,6 +15,7 @@ _FILES_JUDGED = 100
 _ROWS_FOR_TREND = 5000
 _FEWEST_ROWS = 10  # fewer may rise by chance
 _MOST_CODES = 100
+_CODES_A_FILE = 20  # where they change from row to row
 _ROWS_A_CODE_LASTS = 20
 
 
@@ -24,12 +25,13 @@ class Role(NamedTuple):
     kind: Literal["channel", "clock", "code", "other", "doubt"]
     reason: str = ""
     rank: int = 0
-    by_name: bool = True  # or else by its values alone, which is worth a warning
+    is_sure: bool = True  # or else leaving the column out is worth a warning
 
 
 CHANNEL = Role("channel")
-EVEN_CLOCK = Role("clock", "it rises evenly, like a clock", rank=3, by_name=False)
+EVEN_CLOCK = Role("clock", "it rises evenly, like a clock", rank=3, is_sure=False)
 UNEVEN_CLOCK = Role("doubt", "it rises like a clock, but unevenly")
+_THE_LABEL = Role("code", "it holds the label", is_sure=False)
 
 
 class Evidence:
@@ -73,7 +75,9 @@ class Evidence:
 
     @cached_property
     def is_epoch(self) -> bool:
-        return self.runs_on and all(epoch_unit(c[len(c) // 2]) for c in self.known if len(c))
+        middles = [column[len(column) // 2] for column in self._columns]
+        is_sized = 2 * sum(bool(epoch_unit(middle)) for middle in middles) > len(middles)
+        return is_sized and (self.runs_on or all(len(codes) < 2 for codes in self.codes))
 
     @cached_property
     def counts(self) -> bool:
@@ -86,17 +90,17 @@ class Evidence:
 
     @cached_property
     def is_stepwise(self) -> bool:
-        return self.is_whole and all(
-            np.count_nonzero(np.diff(column)) * _ROWS_A_CODE_LASTS <= len(column) >= _FEWEST_ROWS
-            for column in self.known
-        )
+        if not self.is_whole:
+            return False
+        changes = sum(int(np.count_nonzero(np.diff(column))) for column in self.known)
+        return max(_FEWEST_ROWS, changes * _ROWS_A_CODE_LASTS) <= sum(map(len, self.known))
 
     @cached_property
     def creeps(self) -> bool:
         """Up and down by one, as a rounded measurement does, and far from the first codes."""
         steps = np.concatenate([np.diff(column) for column in self.known])
-        low = min(column.min() for column in self.known)
-        return np.abs(steps).max() == 1 and (low > 1 or low < 0)
+        low = np.concatenate(self.codes).min()
+        return np.abs(steps).max() == 1 and not 0 <= low <= 1
 
     def mostly(self, test: Callable[[np.ndarray], object], fewest_rows: int = _FEWEST_ROWS) -> bool:
         """Whether the steps from row to row pass in more than half of the files."""
@@ -123,30 +127,28 @@ def judge(
     clock = next((place for place, role in enumerate(roles) if role.kind == "clock"), 0)
     is_leading = True
     for place, (column, own) in enumerate(zip(columns, evidence, strict=True)):
-        if roles[place] is CHANNEL and not (column.heading and _is_sensor(column)):
-            if not column.heading and any(other.heading for other in columns[place:]):
-                roles[place] = Role("other", "it has no heading", by_name=own.counts)
-            elif own.is_stepwise:
-                is_ahead = is_leading and not all(later.is_whole for later in evidence[place:])
-                roles[place] = _of_stepwise(
-                    own, labels, place < clock, is_ahead and not column.heading
-                )
+        if roles[place] is not CHANNEL:
+            continue
+        if not column.heading and any(other.heading for other in columns[place:]):
+            roles[place] = Role("other", "it has no heading", is_sure=False)
+        elif hint(column.heading, column.unit) != "sensor" and own.is_stepwise:
+            is_ahead = is_leading and not column.heading
+            is_ahead = is_ahead and (place < clock or not all(e.is_whole for e in evidence[place:]))
+            roles[place] = _of_stepwise(own, labels, is_ahead, is_ahead and place < clock)
+        elif column.heading.lower() == "y" and own.is_stepwise and _gives_away(own, labels):
+            roles[place] = _THE_LABEL
         is_leading &= roles[place] is not CHANNEL
     return roles, evidence
-
-
-def _is_sensor(column: Column) -> bool:
-    return hint(column.heading, column.unit) == "sensor"
 
 
 def _by_trend(columns: Sequence[Column], place: int, evidence: Sequence[Evidence]) -> Role:
     """Clocks, counters, and what the name gives away."""
     column, own = columns[place], evidence[place]
+    said = hint(column.heading, column.unit)
     if column.kind == "words":
-        return Role("other", "it holds words")
+        return Role("other", "it holds words", is_sure=said != "sensor")
     if column.kind == "garbled":
         return Role("doubt", "its cells are more than a number each")
-    said = hint(column.heading, column.unit)
     if column.kind == "times":
         return Role("clock", "it holds times")
     is_letter = len(column.heading) == 1  # T is a temperature too, and X may count
@@ -164,12 +166,10 @@ def _by_trend(columns: Sequence[Column], place: int, evidence: Sequence[Evidence
         return Role("clock", "it holds Unix times", rank=2)
     if said == "label" and (own.is_whole or own.runs_on or "label" in column.heading.lower()):
         return Role("code", "its name is that of a label, an id or a counter")
-    if said == "code" and own.is_whole:
-        if own.runs_on or own.is_stepwise or max(map(len, own.codes)) <= _MOST_CODES:
-            return Role(
-                "code", "its name and whole numbers are those of a label, an id or a counter"
-            )
-        return CHANNEL
+    if said == "code" and own.is_whole and not own.counts:
+        is_code = own.runs_on or own.is_stepwise or max(map(len, own.codes)) <= _CODES_A_FILE
+        reason = "its name and whole numbers are those of a label or an id"
+        return Role("code", reason, is_sure=False) if is_code else CHANNEL
     if not own.runs_on and not own.counts:
         return CHANNEL
     if len(columns) < 2 or all(other.is_even(1e-6, 1) for other in evidence):
@@ -178,35 +178,35 @@ def _by_trend(columns: Sequence[Column], place: int, evidence: Sequence[Evidence
     is_unnamed = not any(other.heading for other in columns)
     if own.counts:
         return Role("clock" if is_first and is_unnamed else "code", "it counts the rows", rank=4)
-    if own.rises and (
-        own.is_even(0.5, 0.75)
-        if is_first or own.is_whole
-        else (not place or not column.heading) and own.is_even(1e-3, 0.9)
-    ):
+    is_steady = own.rises and own.is_even(0.5, 0.75)
+    if is_steady and (is_first or (own.is_whole and not column.heading)):
         return EVEN_CLOCK
+    if is_steady and not (place and column.heading) and own.is_even(1e-3, 0.9):
+        return EVEN_CLOCK
+    if is_steady and own.is_whole:
+        return Role("doubt", "its whole numbers rise evenly, like a clock's")
     if is_first and is_unnamed and own.rises and not all(other.rises for other in evidence):
         return UNEVEN_CLOCK
     return CHANNEL
 
 
 def _of_stepwise(
-    own: Evidence, labels: Sequence[Collection[str]], precedes_clock: bool, is_ahead: bool
+    own: Evidence, labels: Sequence[Collection[str]], is_ahead: bool, precedes_clock: bool
 ) -> Role:
     """Whole numbers that rarely change, under no telling name. Ids stand ahead of measurements."""
     values = np.unique(np.concatenate(own.codes))
     if precedes_clock or (is_ahead and len(values) == 1 and 0 < values[0] < _MOST_CODES):
-        return Role("code", "it holds a code, ahead of the measurements", by_name=False)
+        return Role("code", "it holds a code, ahead of the measurements", is_sure=False)
     if len(values) == 1:
         return CHANNEL
     if _gives_away(own, labels):
-        return Role("code", "it holds the label", by_name=False)
-    if all(len(codes) == 1 for codes in own.codes):
+        return _THE_LABEL
+    if all(len(codes) < 2 for codes in own.codes):
         return Role("doubt", "it holds one whole number in each file, like a label or an id")
-    if own.creeps:
-        return CHANNEL
     pairs = zip(own.codes, labels, strict=False)
     follows = sum(1 < len(names) <= len(codes) <= len(names) + 1 for codes, names in pairs)
-    if is_ahead or 2 * follows > len(own.codes) or 2 < len(values) <= _MOST_CODES > values[-1]:
+    are_codes = is_ahead or (len(values) > 2 and 0 <= values[0] < values[-1] < _MOST_CODES)
+    if 2 * follows > len(own.codes) or (are_codes and not own.creeps):
         return Role("doubt", "it holds a few whole numbers for long stretches, like a label")
     return CHANNEL
 
@@ -215,8 +215,8 @@ def _gives_away(own: Evidence, labels: Sequence[Collection[str]]) -> bool:
     """Whether each class has a value of its own. A file may have a lower one for its pauses."""
     if not labels or any(len(names) != 1 for names in labels):
         return False
-    by_class = defaultdict(set)
+    by_class: dict[str, set[float | None]] = defaultdict(set)
     for (name,), codes in zip(labels, own.codes, strict=True):
-        by_class[name].add(codes[-1] if len(codes) <= 2 else None)
+        by_class[name].update(codes[-1:] if len(codes) <= 2 else [None])
     values = [value for found in by_class.values() for value in found]
     return len(set(values) - {None}) == len(values) == len(by_class) > 1

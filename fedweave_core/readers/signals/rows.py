@@ -16,6 +16,7 @@ from fedweave_core.readers.spelling import decimal_mark
 
 _LINES_WORTH_PANDAS = 1000  # a call costs as much as splitting so many lines
 _LINES_NAMED = 5
+_PLAIN = "\x1f"  # a separator that no cell holds
 
 
 class Flaw(NamedTuple):
@@ -85,11 +86,12 @@ def _whole_lines(
     """Lines with one cell for each column and no quotes, their numbers, and their separator."""
     splitter, width = layout.splitter, len(layout.columns)
     separator = splitter.separator
-    is_closed = separator != ";" and ";" in text
     originals = lines = text.removesuffix("\n").split("\n")
-    if separator == " " or splitter.is_stamped or '"' in text or is_closed:
-        separator = "\x1f"
-        lines = [separator.join(splitter.cells(line)) for line in originals]
+    if splitter.is_stamped or '"' in text or (separator != ";" and ";" in text):
+        separator, lines = _PLAIN, [_PLAIN.join(splitter.cells(line)) for line in originals]
+    elif separator == " ":
+        split = str.split if text.isascii() else splitter.cells
+        separator, lines = _PLAIN, list(map(_PLAIN.join, map(split, originals)))
     preamble, gaps, blank = layout.preamble, width - 1, f" \t{separator}"
     odd = [
         n

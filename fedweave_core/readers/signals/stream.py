@@ -43,6 +43,7 @@ class LineReader:
         channel_values(source, rows.values, self._choice, modality)  # refuses another quantity
         self._unit = self._choice.tick or recording.unit(modality.rate)
         self._step = recording.ticks.step if recording.ticks else 1.0
+        self._epoch = recording.ticks.epoch(self._unit or 1) if recording.ticks else 0.0
         self._lines_read = self._rows_read = 0
         self._last_stamp, self._turns = np.zeros(0), 0.0
         self.rows_seen = len(rows.values)  # in the first lines: ten make the decision safe
@@ -63,7 +64,7 @@ class LineReader:
         elif choice.time and self._unit:
             ticks = stamps(values, choice)
             values, ticks = values[np.isfinite(ticks)], ticks[np.isfinite(ticks)]
-            times = self._unwrapped(ticks) * self._unit
+            times = self._unwrapped(ticks) * self._unit + self._epoch
         self._rows_read += len(values)
         return Batch(times, channel_values(self._source, values, choice, self._modality), losses)
 

@@ -184,6 +184,16 @@ def test_too_many_windows_are_refused_before_any_is_cut(signal, monkeypatch):
         signal(log(), "label,wrist\na,log.csv\nb,log.csv\n", window=10)
 
 
+def test_dates_that_could_be_either_are_not_aligned_by_a_guess(read, tmp_path):
+    (tmp_path / "a.csv").write_text(log("time,x,y,z", lambda n: f"05/03/2024 14:00:{n:02}"))
+    (tmp_path / "b.csv").write_text(log("time,x,y,z", lambda n: f"2024-03-05 14:00:{n + 10}"))
+    text, lead = "label,a,b,split\nx,a.csv,b.csv,test\n", {"kind": "signal", "window": 10}
+    with pytest.raises(SettingsError, match=r"a\.csv may give the day or the month first"):
+        read(text, {"a": lead, "b": "signal"}, own_device=True)
+    table = read(text, {"a": lead | {"date-order": "day-first"}, "b": "signal"}, own_device=True)
+    assert [window is None for window in table.cells["b"]] == [True, False, False, False, False]
+
+
 def test_start_and_end_give_day_and_month_in_the_order_of_the_file(signal):
     text = log("time,x,y,z", lambda n: f"05/03/2024 14:00:{n:02}")
     manifest = "label,wrist,start,end\na,log.csv,{} 14:00:10,{} 14:00:20\n".format

@@ -32,6 +32,8 @@ def files(name, column):
         ("gesture", lambda n, rng: rng.integers(0, 5, 200)),
         ("state", lambda n, rng: ROWS // 50),
         ("SubjectID", lambda n, rng: 100 + n // 2),
+        ("speed_class", lambda n, rng: n % 3),
+        ("began", lambda n, rng: 1.7e9 + 0.5 + n * 100),
         ("Klasse", lambda n, rng: n % 3),
         ("", lambda n, rng: n % 3 * 10),
         ("", lambda n, rng: (n % 3 + 1) * (ROWS > 30)),
@@ -66,6 +68,9 @@ def test_labels_ids_counters_and_clocks_are_no_channels(learn, name, column):
         ("", lambda n, rng: rng.integers(0, 4, 200)),
         ("activity", lambda n, rng: rng.random(200)),
         ("user_acc_z", lambda n, rng: rng.integers(-9, 9, 200)),
+        ("button_state", lambda n, rng: (ROWS // 40 + n) % 2),
+        ("activity", lambda n, rng: rng.integers(0, 90, 200)),
+        ("odometer", lambda n, rng: ROWS * 3),
         ("steps", lambda n, rng: ROWS // 25),
         ("altitude", lambda n, rng: ROWS * 0.5),
         ("Weg", lambda n, rng: ROWS * 0.5),
@@ -86,6 +91,7 @@ def test_slow_rounded_constant_and_rising_sensors_stay(learn, name, column):
     ("name", "column", "remedy"),
     [
         ("foo", lambda n, rng: n // 4, r"`channels: \[x, y\]` to leave it out, or add foo"),
+        ("foo", lambda n, rng: ROWS * 20 + rng.integers(0, 3, 200), "or add foo"),
         ("", lambda n, rng: ROWS // 50 * 3 % 7, r"`channels: \[1, 2\]` to leave it out, or add 3"),
         ("foo", lambda n, rng: [f"{a:.2f}/{a:.1f}" for a in rng.random(200)], "check `separator`"),
     ],
@@ -95,6 +101,25 @@ def test_a_column_that_could_be_either_stops_with_its_setting(learn, name, colum
         learn(*files(name, column), labels=LABELS)
     track = learn(*files(name, column), labels=LABELS, channels=["x", "y"] if name else [1, 2])[1]
     np.testing.assert_allclose(track.steps, noise(0), atol=1e-6)
+
+
+def test_a_label_that_creeps_like_a_sensor_is_found_by_the_labels_of_its_file(learn, tmp_path):
+    np.save(path := tmp_path / "log.npy", np.column_stack([noise(0), 5 + ROWS // 70]))
+    assert len(learn(path, path, path, labels="aaa")[0].channels) == 3
+    with pytest.raises(SettingsError, match="for long stretches, like a label"):
+        learn(path, path, path, labels="abc")
+
+
+def test_what_may_be_a_sensor_is_not_left_out_in_silence(learn, caplog):
+    frame = pd.DataFrame(
+        {"時間": ROWS / 50, "x": noise(0)[:, 0], "state": 1, "button": "on", "id": 1}
+    )
+    learn(frame.to_csv(index=False))
+    assert [message.split(": ")[1][:34] for message in caplog.messages] == [
+        "column 3 'state' is left out, beca",
+        "column 4 'button' is left out, bec",
+        "column 1 '時間' is taken for the tim",
+    ]
 
 
 def test_one_rising_first_channel_is_no_clock(learn):

@@ -49,6 +49,11 @@ def test_a_last_number_that_was_cut_short_is_left_out(learn, end, rows):
     assert len(track.steps) == rows and ("line 52" in "".join(track.losses)) == (rows == 50)
 
 
+def test_numbers_in_a_form_that_is_not_read_are_not_filled_in(learn):
+    track = learn("".join(lines(50)).replace(",3.25", ",(3.25)"))[1]
+    assert "line 5: '(3.25)' is no number, nor are 6 more in column 2 'x'" in track.reason
+
+
 def test_line_numbers_hold_across_blocks(learn, monkeypatch):
     monkeypatch.setattr("fedweave_core.readers.signals.numbers._CHARACTERS_AT_ONCE", 20_000)
     text = lines(5000)

@@ -295,6 +295,10 @@ def test_a_model_reads_any_layout_with_its_channels(learn):
             assert np.array_equal(getattr(track, "steps", 0), STEPS.astype(np.float32)), text[:200]
 
 
+def test_a_spreadsheets_dates_are_dates(learn):
+    assert learn(LAYOUTS["Excel dates"][0])[1].origin == START + 2 * 3600
+
+
 def test_a_workbook_is_read_from_its_sheet_of_numbers(learn, tmp_path):
     rows = [["Run 7"], [], ["Time (s)", "x", "y", "z"]]
     rows += [[n / 50, *step] for n, step in enumerate(STEPS.tolist())]
