@@ -94,3 +94,11 @@ def test_a_log_that_cannot_be_cut_says_why(tmp_path, settings, message):
 def test_a_manifest_with_a_misspelt_heading_is_no_log(read):
     with pytest.raises(DataError, match="Did you mean 'wirst'"):
         read("label,wirst\na,1.csv\nb,2.csv\n", WRIST)
+
+
+def test_a_label_with_a_sensors_name_is_no_channel(tmp_path):
+    log = write_log(tmp_path / "log.csv", ["0.5", "1.5"] * 6)
+    log.write_text(log.read_text().replace("doing", "speed"))
+    table = read_logs(log, label="speed", modalities={"wrist": {"kind": "signal", "window": 10}})
+    assert table.modalities["wrist"].channels[0] == "x"
+    assert "speed" not in table.modalities["wrist"].channels
