@@ -116,14 +116,16 @@ def _parse_time(text: str, order: DateOrder | None) -> float:
 
 @lru_cache(maxsize=1024)
 def _midnight(day: str, order: DateOrder | None) -> float:
-    import pandas as pd
-
     if date := LOCAL_DATE.fullmatch(day):
         first, second, year = int(date[1]), int(date[3]), int(date[4])
         day_first = order == "day-first" if order else date[2] == "."
         if first > 12 or (day_first and second <= 12):
             first, second = second, first
         return datetime(year + 2000 * (year < 100), first, second, tzinfo=UTC).timestamp()
+    with suppress(ValueError):
+        return datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp()
+    import pandas as pd
+
     return pd.Timestamp(day, tz="UTC").timestamp()
 
 

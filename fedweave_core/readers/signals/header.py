@@ -12,6 +12,7 @@ from fedweave_core.readers.signals.headings import find_column, hint, split_unit
 from fedweave_core.readers.signals.units import meanings
 from fedweave_core.readers.spelling import epoch_unit
 
+_LONGEST_NAME = 200
 _OTHER_UNITS = re.compile(r"(?i)[(\[].*[)\]]|[^ (\[]*[/%°:]\S*|-|no.?units?|counts?|lux|raw")
 _NO_NAME = re.compile(r"[\d./ T-]*\d:\d\d[\d:.,]*|-?\d*[.,]\d+")
 _FAULT = re.compile(r"(?i)err(or)?|ovf|overflow|fail(ed)?|timeout")
@@ -133,7 +134,7 @@ class TopLines:
             )
             others = re.split(r"\s{2,}|\t", text.strip()), spaced, text.split(",")
             cells = next((own for own in others if len(own) == width), cells)
-        names = [cell.strip(" \t,;") for cell in cells]
+        names = [cell.strip(" \t,;")[:_LONGEST_NAME] for cell in cells]
         while names and not names[-1]:
             names.pop()
         if not min(width, max(2, width - 1)) <= len(names) <= 2 * width + 2:

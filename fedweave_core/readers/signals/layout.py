@@ -15,6 +15,8 @@ from fedweave_core.readers.signals.headings import hint
 from fedweave_core.readers.signals.locales import Findings, with_locale
 
 HEAD_LINES = 400
+MAX_COLUMNS = 70_000  # for a vector in one row
+_TOO_WIDE = f"a line is longer than {MAX_COLUMNS:,} cells, the limit. Give each step a line"
 NO_TEXT = Splitter("")  # of an array
 _SAMPLED = 6  # rows from the middle of the first lines, and as many from their end
 _SENSOR_TAG = re.compile(r"(?i)(sensor|source|device|node|stream)[ _]?(id|type|name)?")
@@ -62,6 +64,8 @@ class Layout:
 
 def find_layout(lines: Sequence[str], dialect: Dialect, last_lines: Sequence[str] = ()) -> Layout:
     """Raises ValueError if the lines hold no table of numbers."""
+    if max(map(len, lines)) > 32 * MAX_COLUMNS:
+        raise ValueError(_TOO_WIDE)
     filled = [n for n, line in enumerate(lines) if line.strip(' ,;|"\t')]
     usable = filled[bisect_left(filled, dialect.skip) :]
     sample = _sample([lines[n] for n in usable if lines[n][0] != "#"])
@@ -114,6 +118,8 @@ def _columns(rows: Sequence[Sequence[str]]) -> tuple[list[Column], int]:
     """As these rows have them, and the fewest cells of a row that is whole."""
     counts = Counter(map(len, rows))
     sizes = [size for size in counts if 3 * counts[size] >= max(counts.values())] or [0]
+    if max(counts, default=0) > MAX_COLUMNS:
+        raise ValueError(_TOO_WIDE)
     cells = list(zip_longest(*rows, fillvalue=""))[: max(sizes)]
     while cells and not "".join(cells[-1]).strip():
         cells.pop()  # a trailing separator, unless the header names it

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 
@@ -82,6 +82,7 @@ def read_numbers(
             return _read_string(str(path), workbook_as_text(path, dialect.sheet), plain, as_text)
         # Only a heading can be other than ASCII, so a wrong encoding spoils no number.
         with path.open("rb") as file:
+            _refuse_too_many_lines(file, size)
             file.seek(max(0, size - _LAST_BYTES))
             end = file.read().decode(errors="replace")
             file.seek(0)
@@ -114,11 +115,22 @@ def as_numbers(source: str, value: Any) -> Numbers:
 
 def without_nuls(text: str) -> str:
     """Loggers pad with them, and a power cut leaves blocks of them."""
-    return text.replace("\0", " ")
+    return re.sub("\0+", " ", text) if "\0" in text else text
 
 
 def _read_string(source: str, text: str, dialect: Dialect, as_text: TextPicker | None) -> Numbers:
     return _read_text(source, io.StringIO(text), text[-_LAST_BYTES:], dialect, as_text)
+
+
+def _refuse_too_many_lines(file: BinaryIO, size: int) -> None:
+    """Counting them takes a fraction of the time that parsing would."""
+    if size > 2 * MAX_STEPS:
+        blocks = iter(lambda: file.read(_CHARACTERS_AT_ONCE), b"")
+        if (
+            sum(block.count(b"\n") or block.count(b"\r") for block in blocks)
+            > MAX_STEPS + HEAD_LINES
+        ):
+            raise ValueError(f"over {MAX_STEPS:,} rows, the limit; cut it into several files")
 
 
 def _read_npy(path: Path) -> Numbers:
@@ -146,8 +158,6 @@ def _read_text(
         flaws += parts[-1].flaws
         line, count = line + text.count("\n"), count + len(parts[-1].lines)
         lost += sum(len(flaw.lines) for flaw in parts[-1].flaws if flaw.column is None)
-        if count > MAX_STEPS:
-            raise ValueError(f"over {MAX_STEPS:,} rows, the limit; cut it into several files")
         if lost > max(10, count // 3) or not count:
             raise ValueError(
                 f"{lost:,} lines do not fit the table that begins in line "

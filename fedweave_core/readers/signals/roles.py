@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -46,9 +47,8 @@ class Evidence:
 
     @cached_property
     def is_whole(self) -> bool:
-        return not any((column[:20] % 1 > 0).any() for column in self._columns) and not any(
-            (column % 1).any() for column in self.known
-        )
+        starts = (column[:20] for column in self._columns)  # most columns fail at once
+        return not any((np.floor(own) < own).any() for own in chain(starts, self._columns))
 
     @cached_property
     def runs_on(self) -> bool:

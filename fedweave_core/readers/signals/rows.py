@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -163,7 +164,7 @@ def _convert(cells: Any, column: Column) -> tuple[np.ndarray, np.ndarray | None]
                 return np.array(cells, np.float64), None
             if cells and "." not in text:
                 return np.array(text.replace(",", ".").split("\n"), np.float64), None
-    read = list(map(column.read, cells))
+    read = list(map(cache(column.read) if column.kind == "numbers" else column.read, cells))
     if None not in read:
         return np.array(read, np.float64), None
     is_bad = np.array([value is None for value in read])

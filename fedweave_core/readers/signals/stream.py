@@ -36,6 +36,8 @@ class LineReader:
         except ValueError as error:
             raise DataError(f"{source}: {error}") from None
         rows = parse_rows("\n".join(lines[layout.lines_above :]), layout, layout.lines_above + 1)
+        if not len(rows.lines):
+            raise DataError(f"{source}: it holds no rows of numbers")
         numbers = Numbers(source, layout, rows)
         numbers.require_one_reading()
         recording = recording_of(numbers, modality)

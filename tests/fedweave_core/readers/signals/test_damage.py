@@ -54,6 +54,11 @@ def test_numbers_in_a_form_that_is_not_read_are_not_filled_in(learn):
     assert "line 5: '(3.25)' is no number, nor are 6 more in column 2 'x'" in track.reason
 
 
+def test_room_that_a_logger_reserved_is_no_loss(learn):
+    track = learn("".join(lines(50)) + "\0" * 2**22)[1]
+    assert (len(track.steps), track.losses) == (50, ())
+
+
 def test_line_numbers_hold_across_blocks(learn, monkeypatch):
     monkeypatch.setattr("fedweave_core.readers.signals.numbers._CHARACTERS_AT_ONCE", 20_000)
     text = lines(5000)
@@ -156,6 +161,15 @@ def test_what_is_too_fast_for_the_rate_does_not_become_slow(learn):
 def test_a_file_of_numbers_is_a_vector(tmp_path, text, vector):
     (tmp_path / "v.csv").write_text(text)
     assert read_numbers(tmp_path / "v.csv").flat().tolist() == list(vector)
+
+
+def test_too_many_rows_or_columns_are_refused_unparsed(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedweave_core.readers.signals.numbers.MAX_STEPS", 100)
+    monkeypatch.delattr("fedweave_core.readers.signals.numbers.parse_rows")
+    for text, limit in (("1\n" * 600, "over 100 rows"), ("1," * 80_000, "70,000 cells")):
+        (tmp_path / "v.csv").write_text(text)
+        with pytest.raises(DataError, match=limit):
+            read_numbers(tmp_path / "v.csv")
 
 
 def test_text_in_two_bytes_a_character_is_refused(tmp_path):
