@@ -68,7 +68,7 @@ def read_experiment(
     models_dir: Path | None = None,
 ) -> LabelledSamples:
     """The samples of an experiment's manifest or data set, split as its run would split them."""
-    table, sheet, rows = _table_and_sheet(settings)
+    table, sheet, rows = _table_and_sheet(_in_units_of(spec, settings))
     if not (shared := {n: m for n, m in table.modalities.items() if n in spec.sensors}):
         raise DataError(f"The experiment has none of the modalities {', '.join(spec.modalities)}.")
     for name, modality in shared.items():
@@ -86,6 +86,15 @@ def read_experiment(
     labels = np.array(unify(table.labels, spec.classes, class_key(spec.classes)))
     groups = np.unique(table.groups or rows, return_inverse=True)[1]
     return LabelledSamples(features, labels[wanted], groups[wanted], rows[wanted], sheet, True)
+
+
+def _in_units_of(spec: ModelSpec, settings: Settings) -> Settings:
+    """An experiment's files would otherwise stay in the unit that most of them have."""
+    modalities = dict(settings.modalities)
+    for name in modalities.keys() & spec.sensors.keys() if is_manifest(settings) else ():
+        if units := spec.sensors[name].modality.units:
+            modalities[name] = modalities[name].model_copy(update={"units": units})
+    return settings.model_copy(update={"modalities": modalities})
 
 
 def _table_and_sheet(settings: Settings) -> tuple[SampleTable, Sheet, np.ndarray]:

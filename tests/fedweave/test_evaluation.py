@@ -110,3 +110,18 @@ def test_an_experiment_with_other_windows_than_the_model_s_is_named(tmp_path, lo
     assert "`window`" not in log.text
     model.evaluate(tmp_path / "other.yaml")
     assert "is 50, but the model was trained with 20" in log.text
+
+
+def test_an_experiment_in_another_unit_is_converted_to_the_models(tmp_path):
+    for unit, size in (("g", 1), ("mg", 1000)):
+        (folder := tmp_path / unit).mkdir()
+        for n in range(40):
+            steps = np.random.default_rng(n).normal(size=40) * size * (1 + 4 * (n % 2))
+            pd.DataFrame({f"x ({unit})": steps}).to_csv(folder / f"{n}.csv", index=False)
+        rows = pd.DataFrame(
+            {"label": ["calm", "wild"] * 20, "acc": [f"{n}.csv" for n in range(40)]}
+        )
+        rows.to_csv(folder / "data.csv", index=False)
+    run = train(tmp_path / "g", rows, modalities={"acc": "signal"})
+    (experiment := tmp_path / "mg/e.yaml").write_text("data: data.csv\nmodalities: {acc: signal}")
+    assert fedweave.load(run.folder).evaluate(experiment, split="all")["accuracy"] == 1

@@ -13,6 +13,7 @@ from fedweave_core.readers.signals.clock import DAY
 from fedweave_core.readers.signals.headings import (
     channel_names,
     find_column,
+    hint,
     numbered,
     split_unit,
     time_unit,
@@ -71,20 +72,17 @@ class Choice:
     def as_header(self, names: Sequence[str]) -> list[str]:
         """The `header` that makes this choice again, from however few rows."""
         header = ["id" if role.kind == "code" else "" for role in self.roles]
-        for place, name in [
-            *zip(self.time[-1:], ["time"], strict=False),
-            *zip(self.channels, names, strict=True),
-        ]:
+        for place in self.time[-1:]:
+            header[place] = "time"
+        for place, name in zip(self.channels, names, strict=True):
             header[place] = name
         return header
 
     def without(self, place: int, reason: str) -> "Choice":
-        roles = (
-            *self.roles[:place],
-            Role("other", reason, is_sure=False),
-            *self.roles[place + 1 :],
-        )
-        return replace(self, roles=roles, channels=tuple(c for c in self.channels if c != place))
+        roles = list(self.roles)
+        roles[place] = Role("other", reason, is_sure=False)
+        channels = tuple(channel for channel in self.channels if channel != place)
+        return replace(self, roles=tuple(roles), channels=channels)
 
 
 def choose(
@@ -102,6 +100,9 @@ def choose(
     if len(files[0].columns) > 4 * MAX_CHANNELS:
         raise MismatchError(_wrong_size(len(files[0].columns)))
     tables = [file.values for file in files]
+    if not learn and label_column is None and _has_only_channels(files[0], tables, modality):
+        places = tuple(range(len(columns := files[0].columns)))
+        return Choice(files[0].layout, columns, (CHANNEL,) * len(columns), (), places, None)
     columns = _with_header(files[0], modality, tables, learn)
     roles, evidence = judge(columns, tables, labels)
     label = None if label_column is None else place_of(label_column, columns)
@@ -135,6 +136,17 @@ def _wrong_size(count: int) -> str:
     return f"has {count} channels; a signal has a row per time step and 1 to {MAX_CHANNELS} columns"
 
 
+def _has_only_channels(file: Numbers, tables: Sequence[np.ndarray], modality: Modality) -> bool:
+    """A bare array as wide as the model's, which is most of what a model is asked."""
+    wanted, header = modality.channels or [], modality.header or []
+    is_bare = set(file.columns) == {Column()} and len(file.columns) == len(wanted)
+    is_in_order = len(header) != len(wanted) or header == wanted
+    is_by_position = (
+        not wanted[:1] or not wanted[0].isdecimal() or tuple(wanted) == numbered(len(wanted))
+    )
+    return is_bare and is_in_order and is_by_position and not Evidence(tables, 0).runs_on
+
+
 def _with_header(
     file: Numbers, modality: Modality, tables: Sequence[np.ndarray], learn: bool
 ) -> tuple[Column, ...]:
@@ -151,13 +163,17 @@ def _with_header(
         if not learn and (
             (name == "time" and column.kind != "times" and len(tables[0]) > 2 and not own.runs_on)
             or (name == "id" and not own.is_whole)
-            or (name in (modality.channels or ()) and column.kind != "numbers")
+            or (name in (modality.channels or ()) and not _may_be_channel(column))
         ):
             return file.columns
     return tuple(
         replace(column, heading=name, unit=split_unit(name)[1] or column.unit)
         for column, name in zip(file.columns, header, strict=True)
     )
+
+
+def _may_be_channel(column: Column) -> bool:
+    return column.kind == "numbers" and hint(column.heading, column.unit) not in ("time", "label")
 
 
 def _time(

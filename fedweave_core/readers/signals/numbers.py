@@ -23,6 +23,7 @@ MAX_STEPS = 20_000_000
 LARGEST = float(np.finfo(np.float32).max)
 _CHARACTERS_AT_ONCE = 2**22
 _LAST_BYTES = 4096
+_LAST_LINES = 30
 _SUMMARY = re.compile(r"(?i)\W*(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|std)\b")
 
 # Picks the column whose cells are wanted as text.
@@ -126,10 +127,8 @@ def _refuse_too_many_lines(file: BinaryIO, size: int) -> None:
     """Counting them takes a fraction of the time that parsing would."""
     if size > 2 * MAX_STEPS:
         blocks = iter(lambda: file.read(_CHARACTERS_AT_ONCE), b"")
-        if (
-            sum(block.count(b"\n") or block.count(b"\r") for block in blocks)
-            > MAX_STEPS + HEAD_LINES
-        ):
+        count = sum(block.count(b"\n") or block.count(b"\r") for block in blocks)
+        if count > MAX_STEPS + HEAD_LINES:
             raise ValueError(f"over {MAX_STEPS:,} rows, the limit; cut it into several files")
 
 
@@ -153,7 +152,7 @@ def _read_text(
     parts: list[Rows] = []
     line, count, lost = layout.lines_above + 1, 0, 0
     for text, is_last in _blocks("\n".join(lines[layout.lines_above :]), file):
-        text = _without_ending(text, line, flaws) if is_last else text
+        text = _without_ending(text, line, layout, flaws) if is_last else text
         parts.append(parse_rows(text, layout, line, place))
         flaws += parts[-1].flaws
         line, count = line + text.count("\n"), count + len(parts[-1].lines)
@@ -183,17 +182,24 @@ def _blocks(head: str, file: TextIO) -> Iterator[tuple[str, bool]]:
         block = following
 
 
-def _without_ending(text: str, first_line: int, flaws: list[Flaw]) -> str:
-    """Without a last line that stops inside its last number, or rows of totals."""
-    lines = text.rstrip().rsplit("\n", 12)
+def _without_ending(text: str, first_line: int, layout: Layout, flaws: list[Flaw]) -> str:
+    """Without rows of totals, or a last line that stops inside its last number."""
+    lines = text.rstrip().rsplit("\n", _LAST_LINES)
     kept, problem = len(lines), "a row of totals"
-    while kept > 1 and _SUMMARY.match(lines[kept - 1]):
-        kept -= 1
-    if kept == len(lines) > 12 and "\n" not in text[len(text.rstrip()) :]:
-        *usual, last = (_last_digits(line) for line in lines[1:])
-        if len(set(usual)) == 1 and last < usual[0] > (0, 0):
+    if layout.columns[0].kind != "words":
+        while kept > 1 and _SUMMARY.match(lines[kept - 1]):
+            kept -= 1
+    elif len(layout.columns) > 2 and kept > 1 and lines[-1].lower().startswith("total"):
+        kept -= not lines[-2].lower().startswith("total")
+    if kept == len(lines) > _LAST_LINES and "\n" not in text[len(text.rstrip()) :]:
+        *usual, last = map(_last_digits, lines[1:])
+        # A fraction that never ends in 0 is written only as long as it needs to be.
+        is_fixed = len(set(usual)) == 1 and (
+            not usual[0][0] or any(n[-1:] == "0" for n in lines[:-1])
+        )
+        if is_fixed and last < usual[0]:
             kept, problem = kept - 1, "it is unfinished"
-    if kept == len(lines) or (kept == 1 and len(lines) > 12):
+    if kept == len(lines):
         return text
     text = "\n".join(lines[:kept])
     first = first_line + text.count("\n") + 1

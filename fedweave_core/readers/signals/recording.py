@@ -187,7 +187,7 @@ def channel_values(
             )
         if factors != (1, 0):
             values[:, channel] = values[:, channel] * factors[0] + factors[1]
-    values[np.abs(values) > LARGEST] = np.nan
+    values[(values > LARGEST) | (values < -LARGEST)] = np.nan
     return values
 
 

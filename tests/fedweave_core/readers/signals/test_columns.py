@@ -147,6 +147,8 @@ def test_a_model_is_not_fed_a_clock_or_some_of_too_many_channels(learn):
     timed = np.column_stack([ROWS / 50, noise(0, 3)])
     model = learn(timed)[0]
     assert "has the channels 1, 2, not 1, 2, 3" in learn(timed[:, :3], model=model)[1].reason
+    headed = pd.DataFrame(timed[:, :3], columns=["time", "x", "y"])
+    assert "channels x, y, not 1, 2, 3" in learn(headed, model=learn(noise(0, 3))[0])[1].reason
     assert "not 1, 2, 3" in learn(noise(0, 6), model=model)[1].reason
     assert "not 1, 2, 3" in learn(noise(0, 4), model=model)[1].reason
 
