@@ -17,6 +17,7 @@ from server_app.nodes.requests import Requests
 from server_app.privacy import Budget
 from server_app.run_folder import RunFolder
 from server_app.start.builder import StartBuilder
+from server_app.start.familiar import familiar_sensors
 from server_app.start.statistics import Statistics
 from server_app.strategy import cohort_size
 from server_app.sums.disclosures import Disclosures
@@ -82,9 +83,9 @@ def _begin(fleet: Fleet, builder: StartBuilder, statistics: Statistics) -> Progr
         left_out=statistics.left_out,
         sums_in_start=len(statistics.sums),
     )
-    return Progress(
-        0, StoredModel(fleet.spec, start, {SHARED: network.flatten()}), {}, None, {}, notes
-    )
+    familiar = familiar_sensors(builder.summation, statistics, start)
+    model = StoredModel(fleet.spec, start, {SHARED: network.flatten()}, familiar)
+    return Progress(0, model, {}, None, {}, notes)
 
 
 def _check_same_data(saved: Progress, fleet: Fleet, folder: RunFolder) -> None:

@@ -20,6 +20,7 @@ from server_app.nodes.device_grid import DeviceGrid
 from server_app.opening import Run
 from server_app.run_folder import OnRound
 from server_app.selection import UNSCORED, Candidate, better, is_hopeless
+from server_app.start.familiar import familiar_sensors
 from server_app.strategy import as_reply, averaged, cohort_size, make_strategy, pooling_for
 from server_app.training import RoundResult, Training, probe
 from strategies import FedCor, FedMAC
@@ -176,14 +177,11 @@ class Rounds:
         if len(statistics.sums) <= state.notes.sums_in_start:
             return False
         start = builder.renewed(statistics, state.model.start)
-        state.model, state.notes.sums_in_start = (
-            replace(state.model, start=start),
-            len(statistics.sums),
-        )
+        familiar = state.model.familiar | familiar_sensors(self.run.summation, statistics, start)
+        renew = partial(replace, start=start, familiar=familiar)
+        state.model, state.notes.sums_in_start = renew(state.model), len(statistics.sums)
         if state.best:
-            state.best = replace(
-                state.best, model=replace(state.best.model, start=start), score=UNSCORED
-            )
+            state.best = replace(state.best, model=renew(state.best.model), score=UNSCORED)
         self.fleet.refresh()
         return True
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from client_app.handlers.calibrate import calibrate
 from client_app.handlers.census import census
 from client_app.handlers.changes import count_changes
 from client_app.handlers.compare import compare
@@ -17,6 +18,7 @@ from client_app.handlers.train import train
 from client_app.handlers.trial import trial
 from client_app.workbench import Workbench
 from fedweave_core.node_config import NodeConfig
+from fedweave_core.protocol.messages.calibrate import Calibrate
 from fedweave_core.protocol.messages.census import Census
 from fedweave_core.protocol.messages.changes import CountChanges
 from fedweave_core.protocol.messages.compare import Compare
@@ -43,6 +45,7 @@ HANDLERS: dict[type, Callable[[Any, Workbench], Record]] = {
     SumStatistics: statistics,
     SolveAlone: solve,
     Trial: trial,
+    Calibrate: calibrate,
     Train: train,
     Probe: probe,
     ScoreModel: score,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from fedweave_core.errors import RunError
+from fedweave_core.protocol.familiar import Familiar
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.packet import Packet, prefixed
 from fedweave_core.protocol.start import Start
@@ -66,12 +67,14 @@ class StoredModel:
     spec: ModelSpec
     start: Start
     models: dict[str, np.ndarray]  # flat weights by modality set
+    familiar: dict[str, Familiar] = field(default_factory=dict)  # by sensor; optional in the format
 
     def to_packet(self) -> Packet:
         header = {"blueprint": self.spec.model_dump(mode="json"), "models": list(self.models)}
-        return Packet(
-            header, prefixed("foundation", dict(self.start)) | prefixed("models", self.models)
-        )
+        arrays = prefixed("foundation", dict(self.start)) | prefixed("models", self.models)
+        for name, own in self.familiar.items():
+            arrays |= prefixed(f"familiar/{name}", dict(own))
+        return Packet(header, arrays)
 
     def to_file(self) -> bytes:
         return encode_stored(self.to_packet())
@@ -80,10 +83,13 @@ class StoredModel:
     def from_packet(cls, packet: Packet) -> Self:
         start = packet.under("foundation")
         start.setdefault("reach", np.full_like(start["centre"], np.inf))  # optional in the format
+        spec = ModelSpec.model_validate(packet.header["blueprint"])
+        familiar = {name: packet.under(f"familiar/{name}") for name in spec.sensors}
         return cls(
-            ModelSpec.model_validate(packet.header["blueprint"]),
+            spec,
             Start.model_validate(start),
             {name: packet.arrays[f"models/{name}"] for name in packet.header["models"]},
+            {name: Familiar.model_validate(own) for name, own in familiar.items() if own},
         )
 
     @classmethod

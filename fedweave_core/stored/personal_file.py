@@ -1,6 +1,7 @@
 """`personal.safetensors`: what one device adds to the shared model that lies beside it."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,8 +69,8 @@ def is_made_from(folder: Path, shared: StoredModel) -> bool:
 
 
 def _fingerprint(shared: StoredModel) -> str:
-    """Of what the model computes, so that it is the same in a message and in a file."""
+    """Of what makes the model's logits, so that it is the same in a message and in a file."""
     digest = hashlib.sha256(repr((shared.spec.classes, shared.spec.modalities)).encode())
-    for name, array in sorted(shared.to_packet().arrays.items()):
+    for name, array in sorted(replace(shared, familiar={}).to_packet().arrays.items()):
         digest.update(name.encode() + np.asarray(array).tobytes())
     return digest.hexdigest()

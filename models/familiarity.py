@@ -1,0 +1,176 @@
+"""How like the training samples a sample is. `docs/methods.md` has the reasoning.
+
+The *excess* finds a faulty sensor: how far its features lie outside every class's range. The
+*distance* finds an unknown class: Mahalanobis to the nearest class mean.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fedweave_core.protocol.familiar import EDGES, Familiar
+from fedweave_core.protocol.model_spec import ModelSpec
+from fedweave_core.protocol.moments import Moments
+
+MARGIN = 3.0  # standard deviations beyond the classes' means, at which the excess begins
+MOST_EXCESS = 12.0  # of one feature
+DIRECTIONS = 64
+RIDGE = 0.3  # added to a standardised feature's variance within a class
+LEAST_LIMITS = np.array([0.18, 8.0])  # the distance's in those of a usual training sample
+HEADROOM = np.array([2.5, 2.0])  # over the fleet's own samples
+TAIL = 0.01  # the share of those that may lie beyond
+
+_SAMPLES_AT_ONCE = 256  # keeps them in the processor's cache
+_FARTHEST = 1e6  # standard deviations; keeps squares within float32
+
+
+class Judgement(NamedTuple):
+    """`familiarity` is under 0.5 for a sample that gets no class, and NaN if nothing tells."""
+
+    familiarity: np.ndarray  # per sample
+    faulty: np.ndarray  # samples by modalities
+
+
+def judge(
+    sensors: Mapping[str, Familiar], spec: ModelSpec, raw: np.ndarray, present: np.ndarray
+) -> Judgement:
+    """A sample's distance is the mean of its sensors', all from one class.
+
+    A faulty sensor counts as lying at the limit, so that the sound ones decide.
+    """
+    distances = np.zeros((*present.shape, len(spec.classes)), np.float32)
+    excess, judged = np.zeros(present.shape), present & [name in sensors for name in spec.sensors]
+    for index, (name, columns) in enumerate(spec.columns.items()):
+        if (rows := judged[:, index]).any():
+            excess[rows, index], distances[rows, index] = measure(sensors[name], raw[rows, columns])
+    faulty = excess > 1
+    distances[faulty] = 1
+    known = np.any([own.known for own in sensors.values()], axis=0)
+    with np.errstate(invalid="ignore"):
+        farness = excess.clip(max=1).sum(1) / judged.sum(1)
+        if known.any():
+            farness = distances.sum(1)[:, known].min(1) / judged.sum(1)
+    all_faulty = faulty.any(1) & (faulty == present).all(1)
+    farness[all_faulty] = excess[all_faulty].max(1)
+    return Judgement(1 / (1 + farness), faulty)
+
+
+def measure(own: Familiar, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's excess, and its distance from each class, both in units of their limits."""
+    with np.errstate(over="ignore"):
+        scaled = ((features - own.mean) * own.factor).clip(-_FARTHEST, _FARTHEST)
+    beyond = (np.maximum(scaled - own.high, own.low - scaled) - MARGIN).clip(0, MOST_EXCESS)
+    excess = _squares(beyond) / beyond.shape[1]
+
+    scaled -= own.centre
+    along, between = scaled @ own.directions, scaled @ own.axes
+    rest = own.precisions[-1]
+    whole = rest * _squares(scaled) + np.square(along) @ (own.precisions[:-1] - rest)
+    off_axes = (whole - _squares(between)).clip(0)[:, None]
+    on_axes = (_squares(between)[:, None] - 2 * between @ own.places.T + _squares(own.places)).clip(
+        0
+    )
+    distances = np.sqrt(on_axes) * np.sqrt(on_axes + off_axes)
+    if own.known.any():  # another sensor may know a class that this one lacks
+        distances[:, ~own.known] = distances[:, own.known].min(1, keepdims=True)
+    return excess / own.limits[0], distances / own.limits[1]
+
+
+def describe(
+    mean: np.ndarray, factor: np.ndarray, blocks: Sequence[Moments], classes: int
+) -> Familiar:
+    """From a sensor's scaling and the totals of its blocks of columns, with the least limits.
+
+    Without totals, there is only the excess.
+    """
+    nothing, zeros = np.zeros((len(mean), 0)), np.zeros(len(mean))
+    fields = {"low": zeros, "high": zeros, "centre": zeros, "directions": nothing, "axes": nothing}
+    fields |= {"precisions": np.ones(1), "places": np.zeros((classes, 0)), "limits": LEAST_LIMITS}
+    known = blocks[0].counts > 0 if blocks else np.zeros(classes, bool)
+    if blocks:
+        fields = _geometry(mean, factor, blocks, known)
+    arrays = {name: array.astype(np.float32) for name, array in fields.items()}
+    return Familiar(mean=mean, factor=factor, known=known, **arrays)
+
+
+def histograms(own: Familiar, features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The samples' weight between the `EDGES`, by excess and then by distance."""
+    counts = np.zeros((2, len(EDGES) + 1))
+    counted = np.flatnonzero(weights)
+    for rows in np.array_split(counted, len(counted) // _SAMPLES_AT_ONCE + 1):
+        excess, distances = measure(own, features[rows])
+        for row, values in zip(counts, (excess, distances.min(1)), strict=True):
+            row += np.bincount(np.searchsorted(EDGES, values), weights[rows], len(row))
+    return counts
+
+
+def calibrated(own: Familiar, counts: np.ndarray) -> Familiar:
+    """With limits that the fleet's own samples keep, whose `histograms` add up to `counts`."""
+    beyond = counts.sum(1, keepdims=True) - counts.cumsum(1)
+    # One stray sample sets no limit, however few there are.
+    bins = (beyond > np.maximum(TAIL * counts.sum(1, keepdims=True), 1.5)).sum(1)
+    factors = np.maximum(HEADROOM * EDGES[bins.clip(max=len(EDGES) - 1)], 1)
+    return own.model_copy(update={"limits": (own.limits * factors).astype(np.float32)})
+
+
+def _geometry(
+    mean: np.ndarray, factor: np.ndarray, blocks: Sequence[Moments], known: np.ndarray
+) -> dict[str, np.ndarray]:
+    counts, factor = blocks[0].counts, factor.astype(np.float64)
+    means = np.hstack([block.sums for block in blocks]) / np.where(known, counts, 1)[:, None]
+    means = np.where(known[:, None], (means - mean) * factor, 0)
+    edges = np.cumsum([block.sums.shape[1] for block in blocks])[:-1]
+    covariances = [
+        _within(*own, known) for own in zip(blocks, np.split(factor, edges), strict=True)
+    ]
+
+    def varied(vectors: np.ndarray) -> np.ndarray:
+        return np.vstack(
+            [c @ v for c, v in zip(covariances, np.split(vectors, edges), strict=True)]
+        )
+
+    # Subspace iteration: the leading directions cost far less than all of them.
+    basis = np.random.default_rng(0).standard_normal((len(mean), min(DIRECTIONS, len(mean))))
+    for _ in range(4):
+        basis = np.linalg.qr(varied(basis))[0]
+    variances, turn = np.linalg.eigh(basis.T @ varied(basis))
+    directions, others = basis @ turn, len(mean) - len(variances)
+    rest = (sum(map(np.trace, covariances)) - variances.sum()) / max(others, 1)
+    variances = np.append(variances, rest).clip(0)
+    precisions = 1 / (variances + RIDGE)
+
+    def whitened(vectors: np.ndarray) -> np.ndarray:
+        roots = np.sqrt(precisions)
+        return (
+            roots[-1] * vectors + (vectors @ directions * (roots[:-1] - roots[-1])) @ directions.T
+        )
+
+    centre = means[known].mean(0)
+    offsets = whitened(np.where(known[:, None], means - centre, 0))
+    span = np.linalg.svd(offsets, full_matrices=False)[2][: known.sum() - 1]
+    axes = whitened(span).T
+    # Features that never vary within a class must not make every distance a large one.
+    usual_whole = max(np.append(np.ones(len(turn)), others) @ (variances * precisions), 1)
+    usual_on_axes = max(np.einsum("dj,dj->", axes, varied(axes)), 0.1)
+    return {
+        "low": means[known].min(0),
+        "high": means[known].max(0),
+        "centre": centre,
+        "directions": directions,
+        "precisions": precisions,
+        "axes": axes,
+        "places": offsets @ span.T,
+        "limits": LEAST_LIMITS * [1, np.sqrt(usual_whole * usual_on_axes)],
+    }
+
+
+def _within(moments: Moments, factor: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The covariance of standardised features within a class."""
+    sums = moments.sums[known]
+    scatter = moments.products - sums.T @ (sums / moments.counts[known, None])
+    return scatter * np.outer(factor, factor / moments.counts.sum())
+
+
+def _squares(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("sd,sd->s", rows, rows)
