@@ -75,7 +75,8 @@ def adapt(model: Model | Path | str, samples: Source, out: Path | str | None = N
     if not len(own.labels):
         raise DataError(f"No row has anything usable in {', '.join(spec.modalities)}.")
 
-    choice = choose_personal(own, spec, shared.logits(own.raw, own.present))
+    logits = shared.logits(own.raw, own.present)
+    choice = choose_personal(own, spec, logits, familiar=model.stored.familiar)
     if folder:
         write_personal(folder, choice.personal, model.stored)
         write_atomically(folder / MODEL_FILE, model.stored.to_file())
@@ -84,7 +85,7 @@ def adapt(model: Model | Path | str, samples: Source, out: Path | str | None = N
         for predictions in (choice.before, choice.after)
     )
     return Adaptation(
-        Model(model.stored, model.models_dir, personal=choice.personal),
+        Model(model.stored, model.models_dir, personal=choice.personal, declines=model.declines),
         choice.personal.share,
         before,
         after,

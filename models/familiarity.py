@@ -19,6 +19,7 @@ DIRECTIONS = 64
 RIDGE = 0.3  # added to a standardised feature's variance within a class
 LEAST_LIMITS = np.array([0.18, 8.0])  # the distance's in those of a usual training sample
 HEADROOM = np.array([2.5, 2.0])  # over the fleet's own samples
+OWN_HEADROOM = np.array([1.25, 1.25])  # over one device's
 TAIL = 0.01  # the share of those that may lie beyond
 
 _SAMPLES_AT_ONCE = 256  # keeps them in the processor's cache
@@ -30,6 +31,10 @@ class Judgement(NamedTuple):
 
     familiarity: np.ndarray  # per sample
     faulty: np.ndarray  # samples by modalities
+    far: np.ndarray  # per sample: whether its sound sensors are unlike every class
+
+    def overruled(self) -> "Judgement":
+        return self._replace(faulty=np.zeros_like(self.faulty), far=np.zeros_like(self.far))
 
 
 def judge(
@@ -52,8 +57,9 @@ def judge(
         if known.any():
             farness = distances.sum(1)[:, known].min(1) / judged.sum(1)
     all_faulty = faulty.any(1) & (faulty == present).all(1)
+    far = farness > 1
     farness[all_faulty] = excess[all_faulty].max(1)
-    return Judgement(1 / (1 + farness), faulty)
+    return Judgement(1 / (1 + farness), faulty, far)
 
 
 def measure(own: Familiar, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,13 +111,34 @@ def histograms(own: Familiar, features: np.ndarray, weights: np.ndarray) -> np.n
     return counts
 
 
-def calibrated(own: Familiar, counts: np.ndarray) -> Familiar:
+def calibrated(own: Familiar, counts: np.ndarray, headroom: np.ndarray = HEADROOM) -> Familiar:
     """With limits that the fleet's own samples keep, whose `histograms` add up to `counts`."""
     beyond = counts.sum(1, keepdims=True) - counts.cumsum(1)
     # One stray sample sets no limit, however few there are.
     bins = (beyond > np.maximum(TAIL * counts.sum(1, keepdims=True), 1.5)).sum(1)
-    factors = np.maximum(HEADROOM * EDGES[bins.clip(max=len(EDGES) - 1)], 1)
+    factors = np.maximum(headroom * EDGES[bins.clip(max=len(EDGES) - 1)], 1)
     return own.model_copy(update={"limits": (own.limits * factors).astype(np.float32)})
+
+
+def own_limits(
+    sensors: Mapping[str, Familiar], spec: ModelSpec, raw: np.ndarray, present: np.ndarray
+) -> dict[str, list[float]]:
+    """Limits that one device's samples keep too, however unlike the fleet's they are."""
+    limits = {}
+    for name, own in sensors.items():
+        weights = present[:, spec.modalities.index(name)].astype(float)
+        counts = histograms(own, raw[:, spec.columns[name]], weights)
+        limits[name] = calibrated(own, counts, OWN_HEADROOM).limits.tolist()
+    return limits
+
+
+def with_limits(
+    sensors: Mapping[str, Familiar], limits: Mapping[str, list[float]]
+) -> dict[str, Familiar]:
+    return {
+        name: own.model_copy(update={"limits": np.array(limits.get(name, own.limits), np.float32)})
+        for name, own in sensors.items()
+    }
 
 
 def _geometry(

@@ -63,6 +63,7 @@ def personalise(
                 panel=1.0,
                 start=model.start,
                 models=model.models,
+                familiar=model.familiar if keep else {},
                 left_out=list(left_out),
                 devices=hosted,
                 test=test,

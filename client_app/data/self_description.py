@@ -1,6 +1,7 @@
 """What a node declares about its samples."""
 
 import hashlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import compress
@@ -12,8 +13,8 @@ from fedweave_core.features import Features, LabelledFeatures
 from fedweave_core.modality import set_members, set_name
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.protocol.declaration import Declaration, Device
-from fedweave_core.protocol.model_spec import Sensor
-from fedweave_core.samples import Split
+from fedweave_core.protocol.model_spec import Recordings, Sensor
+from fedweave_core.samples import SampleTable, Split
 from fedweave_core.settings import Settings
 
 
@@ -32,6 +33,7 @@ def declare(
             modality=modalities[name],
             features=features.values[name].shape[1],
             fingerprint=features.fingerprints[name],
+            recordings=_recordings(held.table, name),
         )
         for features in (extracted, splits["train"].features)
         for name, present in features.present.items()
@@ -53,6 +55,20 @@ def declare(
         held_out=held.table.held_out,
         dropped_copies=held.table.dropped_copies,
         completion=splits["train"].features.completion,
+    )
+
+
+def _recordings(table: SampleTable, name: str) -> Recordings | None:
+    if name not in table.modalities or (modality := table.modalities[name]).kind != "signal":
+        return None
+    steps = sorted(len(cell) for cell in table.cells[name] if isinstance(cell, np.ndarray))
+    rates = sorted(filter(None, table.recorded_rates.get(name, ())))
+    # In two digits, since the exact rate of a clock would tell one device from another.
+    slowest = float(f"{rates[len(rates) // 50]:.2g}") if rates else math.inf
+    return Recordings(
+        usual_steps=steps[len(steps) // 2],
+        fewest_steps=steps[len(steps) // 50],
+        lowest_rate=modality.rate and min(modality.rate, slowest),
     )
 
 

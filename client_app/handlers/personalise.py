@@ -43,7 +43,7 @@ def personalise(request: Personalise, bench: Workbench) -> Personalised:
         shared, stand_in = classifier.logits(request.models, encoded), None
         if request.start.closed_form:
             stand_in = classifier.start.logits(encoded.opinions, samples.present)
-        choice = choose_personal(samples, spec, shared, stand_in)
+        choice = choose_personal(samples, spec, shared, stand_in, request.familiar)
         if request.keep:
             model = StoredModel(spec, request.start, request.models)
             Shelf(bench.config).keep_personal(choice.personal, model)

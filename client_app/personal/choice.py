@@ -1,5 +1,6 @@
 """Decide by cross-validation how personal a device's model is."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,10 @@ from scipy.special import softmax
 from client_app.data.arrays import SampleArrays, rows_by_owner
 from client_app.personal.discriminant import own_discriminant
 from client_app.personal.folds import folds, overlap
+from fedweave_core.protocol.familiar import Familiar
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.stored.personal_file import OwnDiscriminant, Personal
+from models.familiarity import own_limits
 from models.personal import OwnOpinion, blended, familiarity
 
 MOST_SAMPLES = 20_000
@@ -38,7 +41,11 @@ class Choice:
 
 
 def choose_personal(
-    samples: SampleArrays, spec: ModelSpec, shared: np.ndarray, stand_in: np.ndarray | None = None
+    samples: SampleArrays,
+    spec: ModelSpec,
+    shared: np.ndarray,
+    stand_in: np.ndarray | None = None,
+    familiar: Mapping[str, Familiar] = {},
 ) -> Choice:
     """`shared` are the shared model's logits for the samples.
 
@@ -50,10 +57,11 @@ def choose_personal(
     stand_in = shared if stand_in is None else stand_in[chosen]
     labels, whole = samples.labels, own_discriminant(samples, spec)
     before, weights = shared.argmax(1), _class_balance(labels)
+    limits = own_limits(familiar, spec, samples.raw, samples.present)
     least = LEAST_MENDED * (1 + overlap(spec))
     # Stuck sensors teach nothing. A shrug would still beat sure errors, and then never fade.
     if weights @ (stand_in.argmax(1) != labels) < least or not whole.factor.any():
-        unchanged = Personal(own=whole, share=0, gain=1, usual_distance=1)
+        unchanged = Personal(own=whole, share=0, gain=1, usual_distance=1, limits=limits)
         return Choice(unchanged, whole, labels, before, before)
 
     own, known, distance = _held_out_opinions(samples, spec)
@@ -74,7 +82,9 @@ def choose_personal(
     predictions = np.array([outcome(shared, share).argmax(1) for share in SHARES])
     lost = (predictions != labels) @ weights - (before != labels) @ weights
     best = _best_share(errors, briers, lost <= MOST_LOSS * len(labels), least, len(labels))
-    personal = Personal(own=proven, share=SHARES[best], gain=gain, usual_distance=usual)
+    personal = Personal(
+        own=proven, share=SHARES[best], gain=gain, usual_distance=usual, limits=limits
+    )
     return Choice(personal, whole, labels, before, predictions[best])
 
 

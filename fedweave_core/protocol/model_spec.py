@@ -1,6 +1,8 @@
 """The model that a fleet agrees on, without its weights."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from statistics import median_low
+from typing import Self
 
 import numpy as np
 from pydantic import Field
@@ -12,6 +14,22 @@ MAX_CLASSES = 2000
 MAX_FEATURES = 65_536
 
 
+class Recordings(Record):
+    """What a signal's training samples were like, the rarest fiftieth aside."""
+
+    usual_steps: int = Field(gt=0)
+    fewest_steps: int = Field(gt=0)
+    lowest_rate: float | None = None  # at which they were recorded; at most the modality's own
+
+    @classmethod
+    def of_all(cls, some: Sequence[Self]) -> Self:
+        return cls(
+            usual_steps=median_low(own.usual_steps for own in some),
+            fewest_steps=min(own.fewest_steps for own in some),
+            lowest_rate=min((own.lowest_rate for own in some if own.lowest_rate), default=None),
+        )
+
+
 class Sensor(Record):
     """A modality, with the features that its extractor gives."""
 
@@ -19,6 +37,7 @@ class Sensor(Record):
     features: int = Field(gt=0, le=MAX_FEATURES)
     fingerprint: str
     usual: list[float] | None = None  # what stands in for a wide table's empty cells
+    recordings: Recordings | None = None
 
 
 class ModelSpec(Record):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import Field
 
 from fedweave_core.errors import RunError
 from fedweave_core.paths import write_atomically
@@ -34,6 +35,7 @@ class Personal(Record):
     share: float  # of the own discriminant: 0 leaves the shared model as it is
     gain: float  # brings its logits to the size of the shared model's
     usual_distance: float  # of an own sample from the nearest class mean
+    limits: dict[str, list[float]] = Field(default_factory=dict)  # by sensor, for its `Familiar`
 
 
 def write_personal(folder: Path, personal: Personal, shared: StoredModel) -> None:

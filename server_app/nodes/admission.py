@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fedweave_core.errors import DataError
 from fedweave_core.progress import log
 from fedweave_core.protocol.declaration import Declaration
-from fedweave_core.protocol.model_spec import ModelSpec, Sensor
+from fedweave_core.protocol.model_spec import ModelSpec, Recordings, Sensor
 from fedweave_core.protocol.secure_sum.participant import is_usable_key
 from fedweave_core.readers.signals.units import are_alike, meanings
 from fedweave_core.settings import Settings
@@ -23,7 +23,10 @@ def agree(declarations: Sequence[Declaration], settings: Settings) -> ModelSpec:
         offers = [node.sensors[name] for node in declarations if name in node.sensors]
         if offers and name in trainable:
             usual = Counter(offer.fingerprint for offer in offers).most_common(1)[0][0]
-            sensors[name] = _with_usual_units([o for o in offers if o.fingerprint == usual])
+            alike = [offer for offer in offers if offer.fingerprint == usual]
+            recordings = [offer.recordings for offer in alike if offer.recordings]
+            pooled = Recordings.of_all(recordings) if recordings else None
+            sensors[name] = _with_usual_units(alike).model_copy(update={"recordings": pooled})
         else:
             log.warning("No training sample has '%s', so the model leaves it out.", name)
     if not sensors:

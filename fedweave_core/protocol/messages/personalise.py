@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedweave_core.protocol.declaration import MAX_SAMPLES
+from fedweave_core.protocol.familiar import Familiar
 from fedweave_core.protocol.messages.base import DataRequest
 from fedweave_core.protocol.record import NdArray, Record, checked_array
 from fedweave_core.protocol.start import Start
@@ -26,6 +27,7 @@ class Personalise(DataRequest[Personalised]):
 
     start: Start
     models: dict[str, NdArray]
+    familiar: dict[str, Familiar]  # only for a personal model that is kept
     left_out: list[str]  # classes that the model lacks. Their test samples count as errors.
     devices: list[str]
     test: TestSamples

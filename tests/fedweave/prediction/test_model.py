@@ -22,7 +22,7 @@ MSA = {"strategy": "msa", "head": "hypergraph", "existence_rate": 0.5, "start": 
 @pytest.mark.parametrize("options", [{}, MSA])
 def test_predictions_give_the_summarys_scores_for_any_subset(train, manifest, options):
     result, rows = train(**options), pd.read_csv(manifest).query("split == 'test'")
-    model = fedweave.load(result.folder)
+    model = fedweave.load(result.folder, declines=False)
     for name, scores in result.summary["by_modalities"].items():
         predicted = model.predict(rows[name.split("+")])
         assert (predicted["prediction"].to_numpy() == rows["label"].to_numpy()).mean() == scores[

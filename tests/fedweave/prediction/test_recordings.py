@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import fedweave
 from fedweave.cli import app
+from fedweave.prediction.answers import NO_CLASS, Answers
 from fedweave.prediction.loose_files import is_manifest, rows_of_files
 from fedweave.prediction.timeline import steadiest_labels, stretches
 from fedweave_core.errors import DataError, SettingsError
@@ -55,8 +56,22 @@ def test_the_labels_are_the_best_of_all():
 
 def test_a_stray_window_is_overruled_and_a_gap_ends_a_stretch():
     starts = np.array([0, 2, 4, 6, 8, 10, 12, 20, 22.0])
-    found = stretches(np.c_[starts, starts + 2], np.eye(2)[[0, 0, 1, 0, 0, 1, 1, 1, 1]])
-    assert list(found) == [(0, 10, 0, 0.8), (10, 14, 1, 1), (20, 24, 1, 1)]
+    probabilities = np.eye(2)[[0, 0, 1, 0, 0, 1, 1, 1, 1]]
+    found = stretches(np.c_[starts, starts + 2], answers(probabilities))
+    assert [own[:4] for own in found] == [(0, 10, 0, 0.8), (10, 14, 1, 1), (20, 24, 1, 1)]
+
+
+def test_windows_without_a_class_make_a_stretch_of_their_own():
+    probabilities = np.array([[1, 0], [np.nan] * 2])[[0, 1, 0, 0, 1, 1]]
+    starts = np.arange(6.0)
+    known, unknown = stretches(np.c_[starts, starts + 1], answers(probabilities))
+    assert known == (0, 4, 0, 0.75, 0.5, "dead (in 1 of 4 windows)")
+    assert (unknown.start, unknown.label, unknown.reason) == (4, NO_CLASS, "dead")
+
+
+def answers(probabilities):
+    count, reasons = len(probabilities), ["dead" * int(np.isnan(p[0])) for p in probabilities]
+    return Answers(probabilities, np.full(count, 0.5), reasons, np.ones(count, bool))
 
 
 def test_a_session_becomes_its_stretches(run, tmp_path):
