@@ -6,9 +6,9 @@ feature scaling that devices agree on undoes that.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import islice, pairwise
 
 import numpy as np
 from pydantic import Field
@@ -68,41 +68,61 @@ class Convolutions(Extractor):
 
 def describe(windows: np.ndarray, max_dilation: int) -> np.ndarray:
     """A row of features for each window of channels by steps."""
+    count = len(windows)
     centred = windows - windows[..., :1]  # exactly zero for a constant channel
-    centred -= centred.mean(-1, keepdims=True)
+    centred -= _mean(centred)[..., None]
     spread = _rms(centred)
     size = _rms(spread)[:, None]
     outline = _ratio(centred, spread[..., None]).astype(np.float32)  # each channel to scale 1
     motion = _ratio(centred, size[..., None]).astype(np.float32)  # channels keep their proportions
     magnitude = _rms(motion, axis=1)[:, None]
-    with_magnitude = np.concatenate([outline, magnitude - magnitude.mean(-1, keepdims=True)], 1)
+    with_magnitude = np.concatenate([outline, magnitude - _mean(magnitude)[..., None]], 1)
 
-    parts = [_statistics(windows, outline, spread, size, 8 * max_dilation)]
-    for dilation in np.geomspace(1, max_dilation, _DILATIONS).round().astype(int).tolist():
-        strength, asymmetry = _convolve(motion, dilation, smooth=True)
-        parts += [(strength * size) ** 0.25, asymmetry]
-        strength, asymmetry = _convolve(with_magnitude, dilation, smooth=False)
-        parts += [strength**0.5, asymmetry]
-    return np.concatenate(parts, axis=1, dtype=np.float32)
+    # By window, dilation, bank, and then strength or asymmetry.
+    responses = np.empty((count, _DILATIONS, 2, 2, _KERNELS), np.float32)
+    strength, responses[:, :, 0, 1] = _convolve(motion, max_dilation, smooth=True)
+    responses[:, :, 0, 0] = (strength * size[..., None]) ** 0.25
+    strength, responses[:, :, 1, 1] = _convolve(with_magnitude, max_dilation, smooth=False)
+    responses[:, :, 1, 0] = strength**0.5
+    statistics = _statistics(windows, outline, spread, size, 8 * max_dilation)
+    return np.concatenate([statistics, responses.reshape(count, -1)], axis=1, dtype=np.float32)
 
 
-def _convolve(signal: np.ndarray, dilation: int, *, smooth: bool) -> tuple[np.ndarray, np.ndarray]:
+def _convolve(
+    signal: np.ndarray, max_dilation: int, *, smooth: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Each kernel's mean absolute response, and how far its energy leans to the positive side."""
     count, channels, steps = signal.shape
-    kernels = _kernels(channels, dilation, smooth)
-    reach = _TAPS // 2 * dilation
-    padded = signal[..., np.pad(np.arange(steps), reach, mode="reflect")]
-    sums = np.zeros((3, count, _KERNELS))
-    for first in range(0, steps, _STEPS_AT_ONCE):
-        length = min(_STEPS_AT_ONCE, steps - first)
-        taps = np.empty((count, channels, _TAPS, length), np.float32)
-        for tap in range(_TAPS):
-            taps[:, :, tap] = padded[..., first + tap * dilation :][..., :length]
-        response = kernels @ taps.reshape(count, -1, length)
-        absolute = np.abs(response)
-        sums += np.einsum("nkt->nk", absolute), _dot(response, absolute), _dot(response, response)
+    reach = _TAPS // 2 * max_dilation
+    padded = signal.take(_reflected(steps, reach), axis=-1)
+    *outer, step = padded.strides
+    sums = np.zeros((3, count, _DILATIONS, _KERNELS))
+    for index, dilation in enumerate(_dilations(max_dilation)):
+        kernels = _kernels(channels, dilation, smooth)
+        for first in range(0, steps, _STEPS_AT_ONCE):
+            length = min(_STEPS_AT_ONCE, steps - first)
+            offset = (first + reach - _TAPS // 2 * dilation) * step
+            shape, strides = (count, channels, _TAPS, length), (*outer, dilation * step, step)
+            taps = np.ndarray(shape, np.float32, padded, offset, strides).copy()
+            response = kernels @ taps.reshape(count, -1, length)
+            absolute = np.abs(response)
+            sums[:, :, index] += (
+                np.einsum("nkt->nk", absolute),
+                _dot(response, absolute),
+                _dot(response, response),
+            )
     absolute, signed_energy, energy = sums / steps
     return absolute, signed_energy / (energy + 1e-8)  # rounding noise has no side
+
+
+@cache
+def _dilations(largest: int) -> list[int]:
+    return np.geomspace(1, largest, _DILATIONS).round().astype(int).tolist()
+
+
+@lru_cache(maxsize=4)
+def _reflected(steps: int, reach: int) -> np.ndarray:
+    return np.pad(np.arange(steps), reach, mode="reflect")
 
 
 @cache
@@ -122,50 +142,73 @@ def _statistics(
     windows: np.ndarray, outline: np.ndarray, spread: np.ndarray, size: np.ndarray, max_lag: int
 ) -> np.ndarray:
     """Statistics of each channel, the most telling first: many channels get only the first few."""
-    count, channels, steps = windows.shape
-    mean = windows.mean(-1)
+    _, channels, steps = windows.shape
+    mean = _mean(windows)
     mean[np.abs(mean) < 1e-6 * spread] = 0  # windows that came centred differ only by rounding
-    ranked = np.sort(outline)[..., np.round(_QUANTILES * (steps - 1)).astype(int)]
-    quantiles = np.moveaxis(ranked, -1, 0)
-    jerk = spread * _rms(np.diff(outline, prepend=outline[..., :1]))
+    ranks, segments = _places(steps)
+    quantiles = np.sort(outline)[..., ranks].transpose(2, 0, 1)
+    changes = np.zeros_like(outline)
+    np.subtract(outline[..., 1:], outline[..., :-1], out=changes[..., 1:])
+    jerk = spread * _rms(changes)
     squares = outline * outline
-    edges = np.linspace(0, steps, _SEGMENTS + 1).astype(int)
-    lags = np.arange(_LAGS) + np.geomspace(1, max_lag - _LAGS + 1, _LAGS).round().astype(int)
-    rows = [
-        mean,
-        spread**0.5,
-        jerk**0.5,
-        _dot(outline, np.roll(outline, 1, axis=1)) / steps,
-        *(mean + spread * quantiles),
-        *(outline[..., a : max(b, a + 1)].mean(-1) for a, b in pairwise(edges)),
-        _dot(squares, outline) / steps,
-        np.log1p(_dot(squares, squares) / steps),
-        _ratio(spread, size),
-        spread,
-        spread**0.25,
-        jerk,
-        *np.moveaxis(_band_energies(outline) ** 0.125, -1, 0),
-        *quantiles,
-        *(_dot(outline[..., lag:], outline[..., :-lag]) / max(steps - lag, 1) for lag in lags),
-    ]
-    return np.stack(rows[: max(2, _STATISTICS // channels)], axis=1).reshape(count, -1)
+
+    def rows() -> Iterator[np.ndarray]:
+        yield from (mean, spread**0.5, jerk**0.5)
+        yield _dot(outline, outline[:, np.arange(-1, channels - 1)]) / steps
+        yield from mean + spread * quantiles
+        yield from (_mean(outline[..., segment]) for segment in segments)
+        yield _dot(squares, outline) / steps
+        yield np.log1p(_dot(squares, squares) / steps)
+        yield from (_ratio(spread, size), spread, spread**0.25, jerk)
+        yield from (_band_energies(outline) ** 0.125).transpose(2, 0, 1)
+        yield from quantiles
+        for lag in _lags(max_lag):
+            yield _dot(outline[..., lag:], outline[..., :-lag]) / max(steps - lag, 1)
+
+    wanted = list(islice(rows(), max(2, _STATISTICS // channels)))
+    return np.concatenate(wanted, axis=1)
 
 
 def _band_energies(outline: np.ndarray) -> np.ndarray:
     """Energy in bands that widen from one cycle per window to the highest frequency."""
     steps = outline.shape[-1]
+    taper, length, firsts = _bands(steps)
+    power = np.abs(np.fft.rfft(outline * taper, length)) ** 2 / (steps * length)
+    return np.add.reduceat(power, firsts, axis=-1) + 1e-10
+
+
+@lru_cache(maxsize=4)
+def _places(steps: int) -> tuple[np.ndarray, list[slice]]:
+    """Of the quantiles among the sorted steps, and of the segments."""
+    edges = np.linspace(0, steps, _SEGMENTS + 1).astype(int).tolist()
+    segments = [slice(first, max(last, first + 1)) for first, last in pairwise(edges)]
+    return np.round(_QUANTILES * (steps - 1)).astype(int), segments
+
+
+@lru_cache(maxsize=4)
+def _bands(steps: int) -> tuple[np.ndarray, int, np.ndarray]:
     length = max(steps, 4 * _BANDS)
-    power = np.abs(np.fft.rfft(outline * np.hanning(steps), length)) ** 2 / (steps * length)
     widening = np.geomspace(1, length // 2 - _BANDS + 1, _BANDS + 1)[:-1].round().astype(int)
-    return np.add.reduceat(power, np.arange(_BANDS) + widening, axis=-1) + 1e-10
+    return np.hanning(steps), length, np.arange(_BANDS) + widening
+
+
+@cache
+def _lags(longest: int) -> list[int]:
+    widening = np.geomspace(1, longest - _LAGS + 1, _LAGS).round().astype(int)
+    return (np.arange(_LAGS) + widening).tolist()
 
 
 def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.einsum("nkt,nkt->nk", left, right)
 
 
+def _mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
+    """For one window, `mean` would spend most of its time on its arguments."""
+    return np.add.reduce(values, axis) / values.shape[axis]
+
+
 def _rms(values: np.ndarray, axis: int = -1) -> np.ndarray:
-    return np.sqrt(np.square(values).mean(axis))
+    return np.sqrt(_mean(np.square(values), axis))
 
 
 def _ratio(values: np.ndarray, scale: np.ndarray) -> np.ndarray:
