@@ -35,8 +35,10 @@ def extract_features(
     their weights loaded between calls. Unless `cached`, nothing is written, and digests are 0.
     """
     rows = range(len(table)) if rows is None else rows
-    extractors = extractors or make_extractors(table.modalities, models_dir)
-    columns = {n: _Column(n, table, rows, extractors[n], cached) for n in table.modalities}
+    columns = {
+        name: _Column(name, table, rows, extractor, cached)
+        for name, extractor in (extractors or make_extractors(table.modalities, models_dir)).items()
+    }
     if len(rows) == 1 and not cached:
         _extract_together(columns.values())
     for column in columns.values():
@@ -102,20 +104,18 @@ class _Column:
                 self.waiting[key].append(position)
 
     @property
-    def fingerprint(self) -> str:
-        return self.extractor.fingerprint if self.present.any() else ""
-
-    @property
     def is_given(self) -> bool:
         """A wide table's rows are their own features, gaps and all. A cache would be slower."""
         return bool(self.extractor.modality.columns) and type(self.extractor) is ReadyMade
 
     def fill(self) -> None:
-        if not (total := len(self.waiting)):
-            return
-        if self.is_given:
-            self._take_as_given()
-            return
+        if self.waiting:
+            (self._take_as_given if self.is_given else self._extract_waiting)()
+        self.fingerprint = self.extractor.fingerprint if self.present.any() else ""
+        del self.extractor  # frees its weights before the next one loads
+
+    def _extract_waiting(self) -> None:
+        total = len(self.waiting)
         with open_cache(self.extractor.fingerprint) if self._cached else nullcontext() as cache:
             self._take_cached(list(self.waiting), cache)
             keys, size = list(self.waiting), self.extractor.batch_size

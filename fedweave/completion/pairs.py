@@ -37,7 +37,7 @@ def read_pairs(settings: Settings) -> SampleTable:
 
     held = held_out_rows(table, options.hold_out) if table and options.hold_out else []
     if options.pairs:
-        source, _ = read_unlabelled(options.pairs, modalities)
+        source = read_unlabelled(options.pairs, modalities)
         rows = list(range(len(source)))
         for name, modality in modalities.items():
             if all(cell is None for cell in source.cells[name]):

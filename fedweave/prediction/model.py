@@ -1,5 +1,6 @@
 """`fedweave.load`: a trained model that predicts from files or Python values."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,13 +73,12 @@ class Model(Predictor):
             log.warning("%d rows have no usable modality, and no prediction.", sum(~answers.usable))
         names = (f"probability_{name}" for name in self.classes)
         columns = {
-            "prediction": self._names(answers.labels),
+            "prediction": self.names_of(answers.labels.tolist()),
             **dict(zip(names, answers.probabilities.T, strict=True)),
             "familiarity": answers.familiarity,
             "reason": answers.reasons,
         }
-        result = pd.DataFrame(columns, rows.index)
-        return pd.concat([rows.drop(columns=result.columns, errors="ignore"), result], axis=1)
+        return _frame([*rows.without(columns), *columns.items()], rows.index)
 
     def timeline(
         self,
@@ -106,10 +106,19 @@ class Model(Predictor):
             own = timed[places]
             found += (stretches if smooth else single_windows)(spans[own], answers.select(own))
             origins += [row] * (len(found) - len(origins))
-        result = pd.DataFrame(found).round({"start": 6, "end": 6})
-        result.insert(2, "prediction", self._names(result.pop("label").to_numpy()))
-        others = rows.drop(columns=result.columns, errors="ignore").iloc[origins]
-        return pd.concat([result, others.reset_index(drop=True)], axis=1)
+        starts, ends, labels, probabilities, familiarities, reasons = zip(*found, strict=True)
+        columns = {
+            "start": np.round(starts, 6),
+            "end": np.round(ends, 6),
+            "prediction": self.names_of(labels),
+            "probability": probabilities,
+            "familiarity": familiarities,
+            "reason": reasons,
+        }
+        others = [
+            (heading, [own[row] for row in origins]) for heading, own in rows.without(columns)
+        ]
+        return _frame([*columns.items(), *others])
 
     def features(self, samples: Source, *, sensor: str | None = None) -> dict[str, np.ndarray]:
         """The inputs of the exported ONNX model, by name. Each window is a sample."""
@@ -138,6 +147,10 @@ class Model(Predictor):
             raise DataError(f"No row has anything usable in {', '.join(self.modalities)}.")
         return answers
 
-    def _names(self, labels: np.ndarray) -> list[str]:
-        names = [*self.classes, ""]  # the last is NO_CLASS
-        return [names[label] for label in labels.tolist()]
+
+def _frame(columns: Sequence[tuple[str, Any]], index: Any = None) -> pd.DataFrame:
+    """In one step, as each costs more than a window's arithmetic. Headings may repeat."""
+    if len(named := dict(columns)) == len(columns):
+        return pd.DataFrame(named, index)
+    frame = pd.DataFrame(dict(enumerate(cells for _, cells in columns)), index)
+    return frame.set_axis([heading for heading, _ in columns], axis=1)

@@ -1,5 +1,6 @@
 """From samples to answers, for files and live data alike. It needs neither torch nor pandas."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from client_app.data.extraction import extract_features, make_extractors
-from fedweave.prediction.answers import Answers, explain
+from fedweave.prediction.answers import NO_CLASS, Answers, explain
 from fedweave.prediction.fitness import unfit_cells
 from fedweave_core.features import Features
 from fedweave_core.samples import SampleTable
@@ -54,7 +55,10 @@ class Predictor:
         """`strict` stops at a column that is mostly unreadable."""
         spec = self.stored.spec
         raw, present = side_by_side(self.extract(table, strict=strict), spec)
-        usable, unfit = present.sum(1) > 0, unfit_cells(table, spec.sensors) if self.declines else {}
+        usable, unfit = (
+            present.sum(1) > 0,
+            unfit_cells(table, spec.sensors) if self.declines else {},
+        )
         for row, faults in unfit.items():
             present[row, spec.places_of(faults)] = False
         parts = []
@@ -63,6 +67,9 @@ class Predictor:
             own = {r - first: [*f.values()] for r, f in unfit.items() if first <= r < rows.stop}
             parts.append(self._answers(raw[rows], present[rows], own))
         return replace(Answers.joined(parts), usable=usable)
+
+    def names_of(self, labels: Iterable[int]) -> list[str]:
+        return ["" if label == NO_CLASS else self.classes[label] for label in labels]
 
     def probabilities(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
         """Class probabilities per sample, none declined, and which samples have any modality."""

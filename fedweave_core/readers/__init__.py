@@ -13,8 +13,6 @@ from fedweave_core.schema import setting_name
 from fedweave_core.settings import Settings
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from fedweave_core.readers.sources.opening import Source
 
 DATASETS = {
@@ -60,16 +58,13 @@ def is_manifest(settings: Settings) -> bool:
     return settings.dataset in (None, "manifest")
 
 
-def read_unlabelled(
-    source: "Source", modalities: dict[str, Modality]
-) -> "tuple[SampleTable, pd.DataFrame]":
-    """Samples to predict, from any subset of `modalities`, and the input rows as text."""
-    from fedweave_core.readers.manifest.unlabelled import samples_for_model, text_frame
+def read_unlabelled(source: "Source", modalities: dict[str, Modality]) -> SampleTable:
+    """Samples to predict, from any subset of `modalities`."""
+    from fedweave_core.readers.manifest.unlabelled import samples_for_model
     from fedweave_core.readers.sources.opening import open_source
     from fedweave_core.readers.sources.wanted import Wanted
 
-    sheet = open_source(source, Wanted(modalities))
-    return samples_for_model(sheet, modalities), text_frame(sheet)
+    return samples_for_model(open_source(source, Wanted(modalities)), modalities)
 
 
 def _check_table(table: object, settings: Settings) -> None:

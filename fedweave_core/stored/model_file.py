@@ -70,7 +70,10 @@ class StoredModel:
     familiar: dict[str, Familiar] = field(default_factory=dict)  # by sensor; optional in the format
 
     def to_packet(self) -> Packet:
-        header = {"blueprint": self.spec.model_dump(mode="json", exclude_none=True), "models": list(self.models)}
+        header = {
+            "blueprint": self.spec.model_dump(mode="json", exclude_none=True),
+            "models": list(self.models),
+        }
         arrays = prefixed("foundation", dict(self.start)) | prefixed("models", self.models)
         for name, own in self.familiar.items():
             arrays |= prefixed(f"familiar/{name}", dict(own))

@@ -1,16 +1,12 @@
 """A sheet's samples as a trained model takes them: nothing is learned, and nothing is split."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from fedweave_core.modality import Modality
 from fedweave_core.readers.manifest.cells import read_and_cut
 from fedweave_core.readers.manifest.number_columns import number_columns
-from fedweave_core.readers.manifest.sheet import Sheet, as_text
+from fedweave_core.readers.manifest.sheet import Sheet
 from fedweave_core.samples import SampleTable
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def samples_for_model(sheet: Sheet, modalities: Mapping[str, Modality]) -> SampleTable:
@@ -25,10 +21,3 @@ def samples_for_model(sheet: Sheet, modalities: Mapping[str, Modality]) -> Sampl
         source_rows=cut.rows,
         spans=cut.spans,
     )
-
-
-def text_frame(sheet: Sheet) -> "pd.DataFrame":
-    import pandas as pd
-
-    frame = pd.DataFrame(dict(enumerate(map(as_text, sheet.columns))), dtype=str)
-    return frame.set_axis(sheet.headings, axis=1)

@@ -150,12 +150,11 @@ def test_prediction_takes_any_subset_and_python_values():
         {"wrist": np.ones((2, 3))},
         {},
     ]
-    table, frame = read_unlabelled(rows, modalities)
+    table = read_unlabelled(rows, modalities)
     assert table.source_rows == [0, 0, 1, 2, 3]
     assert table.cells["wrist"][1].tolist() == [[3, 7], [4, 8]]
     assert "not x, y" in table.cells["wrist"][3].reason
     assert table.cells["note"] == [None, None, "hello", None, None]
-    assert frame["id"].tolist() == ["7", "", "", ""]
 
 
 def test_prediction_needs_one_known_column(tmp_path):
