@@ -4,6 +4,7 @@ import hashlib
 import io
 import zipfile
 from collections.abc import Iterator
+from functools import partial
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
@@ -50,9 +51,10 @@ def read(settings: Settings) -> SampleTable:
 
     splits = _splits(arrays["subject"], arrays["y"], arrays["is_test"])
     subjects = [f"subject-{subject:02}" for subject in arrays["subject"].tolist()]
-    sensor = Modality(kind="signal", rate=50, channels=["x", "y", "z"])
+    units = {} if options.matched else {n: ["rad/s" if n == "gyro" else "g"] for n in cells}
+    sensor = partial(Modality, kind="signal", rate=50, channels=["x", "y", "z"])
     return SampleTable(
-        modalities=dict.fromkeys(cells, sensor),
+        modalities={name: sensor(units=units.get(name)) for name in cells},
         cells=cells,
         labels=[ACTIVITIES[activity - 1] for activity in arrays["y"].tolist()],
         splits=splits,

@@ -54,7 +54,7 @@ def read(settings: Settings) -> SampleTable:
     modalities = {
         "rgb": Modality(kind="image"),
         "depth": Modality(kind="image"),
-        "acc": Modality(kind="signal", rate=RATE, channels=["x", "y", "z"]),
+        "acc": Modality(kind="signal", rate=RATE, channels=["x", "y", "z"], units=["g"]),
     }
     return SampleTable(modalities, cells, labels, [sides[g] for g in groups], groups=groups)
 

@@ -55,10 +55,11 @@ def read(settings: Settings) -> SampleTable:
                 devices.append("" if split == "test" else f"subject-{subject}")
                 groups.append(f"subject-{subject}")
                 sources.append(number)
-    sensor = Modality(kind="signal", rate=50, channels=["x", "y", "z"])
-    return SampleTable(
-        dict.fromkeys(cells, sensor), cells, labels, splits, devices, groups, sources
-    )
+    sensors = {
+        name: Modality(kind="signal", rate=50, channels=["x", "y", "z"], units=[unit])
+        for name, unit in (("acc", "g"), ("gyro", "rad/s"))
+    }
+    return SampleTable(sensors, cells, labels, splits, devices, groups, sources)
 
 
 def _load() -> dict[str, Any]:

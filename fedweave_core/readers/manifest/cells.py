@@ -1,6 +1,6 @@
 """From a sheet's columns to the cells of its samples."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fedweave_core.errors import DataError
@@ -24,6 +24,13 @@ class Cut:
     cells: dict[str, list[Cell]]
     rows: list[int]
     spans: list[Span]
+
+    def recorded_rates(self, rows: Sequence[int]) -> dict[str, list[float | None]]:
+        return {
+            name: [getattr(self.wholes[name][row], "recorded_rate", None) for row in rows]
+            for name, modality in self.modalities.items()
+            if modality.kind == "signal"
+        }
 
 
 def read_and_cut(

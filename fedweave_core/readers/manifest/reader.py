@@ -95,6 +95,7 @@ def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | N
         devices=per_sample(devices),
         groups=per_sample(splitter.table_groups),
         source_rows=rows,
+        recorded_rates=cut.recorded_rates(rows),
         carved=outcome.carved,
         grouping="groups" if groups else "recordings" if splitter.is_cut else "rows",
         dropped_copies=dropped_copies,

@@ -20,4 +20,5 @@ def samples_for_model(sheet: Sheet, modalities: Mapping[str, Modality]) -> Sampl
         ["test"] * count,
         source_rows=cut.rows,
         spans=cut.spans,
+        recorded_rates=cut.recorded_rates(cut.rows),
     )
