@@ -16,6 +16,7 @@ from fedweave_core.protocol.moments import Moments
 MARGIN = 3.0  # standard deviations beyond the classes' means, at which the excess begins
 MOST_EXCESS = 12.0  # of one feature
 DIRECTIONS = 64
+SAMPLES_PER_DIRECTION = 5  # with fewer, the directions would be those of single samples
 RIDGE = 0.3  # added to a standardised feature's variance within a class
 LEAST_LIMITS = np.array([0.18, 8.0])  # the distance's in those of a usual training sample
 HEADROOM = np.array([2.5, 2.0])  # over the fleet's own samples
@@ -158,7 +159,8 @@ def _geometry(
         )
 
     # Subspace iteration: the leading directions cost far less than all of them.
-    basis = np.random.default_rng(0).standard_normal((len(mean), min(DIRECTIONS, len(mean))))
+    count = min(DIRECTIONS, len(mean), round(counts.sum()) // SAMPLES_PER_DIRECTION)
+    basis = np.random.default_rng(0).standard_normal((len(mean), count))
     for _ in range(4):
         basis = np.linalg.qr(varied(basis))[0]
     variances, turn = np.linalg.eigh(basis.T @ varied(basis))

@@ -1,6 +1,7 @@
 """Which spellings of a heading, class, device or group are one name."""
 
 import re
+from functools import lru_cache
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -34,6 +35,7 @@ _CLASS_SPELLINGS = [
 ]
 
 
+@lru_cache(maxsize=4096)
 def heading_key(heading: str) -> str:
     """What two spellings of a heading share: `Wrist_Acc` is `wrist acc`."""
     return re.sub(r"[\W_]+", "", name_key(heading)) or heading.strip()

@@ -53,7 +53,7 @@ def without_its_sensor(model):
     [
         lambda model: model.to_file()[:-9],
         lambda model: with_weights(model, np.nan).to_file(),
-        lambda model: with_spec(model, head="/absent/head.py:Head").to_file(),
+        lambda model: with_spec(with_weights(model, 1), head="/absent/head.py:Head").to_file(),
         lambda model: with_other_extractor(model).to_file(),
         lambda model: without_its_sensor(model).to_file(),
     ],

@@ -23,6 +23,17 @@ Span = tuple[float, float]
 UNCUT: Span = (0.0, math.inf)
 
 
+def steps_in(span: Span, held: Span, steps_per_unit: float, whole_window: bool) -> range | None:
+    """The steps within `span` of a recording that covers `held`. None if it holds too little."""
+    (start, end), (begin, last) = span, held
+    slack = 0.02 * (end - start) if whole_window else math.inf
+    if start >= last or end <= begin or start < begin - slack or end > last + slack:
+        return None
+    first = round((start - begin) * steps_per_unit)
+    count = round((min(end, last + slack) - start) * steps_per_unit)
+    return range(max(first, 0), max(first + count, 0))
+
+
 @dataclass(frozen=True)
 class _Placed:
     """A recording on the row's timeline."""
@@ -33,16 +44,12 @@ class _Placed:
     steps_per_unit: float = 1.0
 
     def cut(self, start: float, end: float, *, whole_window: bool) -> Cell:
-        slack = 0.02 * (end - start) if whole_window else math.inf
-        if start >= self.end or end <= self.begin:
-            return None
-        if start < self.begin - slack or end > self.end + slack:
+        held = self.begin, self.end
+        if (own := steps_in((start, end), held, self.steps_per_unit, whole_window)) is None:
             return None
         if isinstance(self.whole, MediaFile):
             return replace(self.whole, start=round(start, 6), end=round(min(end, self.end), 6))
-        first = round((start - self.begin) * self.steps_per_unit)
-        count = round((min(end, self.end + slack) - start) * self.steps_per_unit)
-        steps = self.whole.steps[max(first, 0) : max(first + count, 0)]
+        steps = self.whole.steps[own.start : own.stop]
         if whole_window and np.isnan(steps).any():
             return None
         return _recorded(steps, self.whole.source)
@@ -58,7 +65,7 @@ class Cutter:
         self._window: float | None = None
         self._stride = 0.0
         self._lead = next((name for name, m in self._timed.items() if m.window), None)
-        self._in_seconds = (
+        self.in_seconds = (
             bool(self._scales[self._lead] or isinstance(self._timed[self._lead].window, str))
             if self._lead
             else any(self._scales.values())
@@ -66,13 +73,23 @@ class Cutter:
         if self._lead:
             self._plan_windows(self._lead)
 
+    @property
+    def lengths(self) -> Span:
+        """The window and the stride, in units of the timeline."""
+        return self._window or math.inf, self._stride
+
+    def scale(self, name: str) -> float | None:
+        """A signal's steps in a unit of the timeline. Without a rate, it keeps step with others."""
+        rates = [m.rate for m in self._timed.values() if m.rate]
+        return self._scales[name] or (rates[0] if rates else None if self.in_seconds else 1.0)
+
     def _plan_windows(self, lead: str) -> None:
         self._window, self._stride = self._lengths(lead)
         for name, modality in self._timed.items():
             mixes_units = modality.stride and type(modality.stride) is not type(modality.window)
             if mixes_units and not self._scales[name]:
                 raise SettingsError(f"To mix steps and seconds for '{name}', give its `rate`.")
-            if self._scales[name] and not self._in_seconds:
+            if self._scales[name] and not self.in_seconds:
                 raise SettingsError(
                     f"To cut '{lead}' and '{name}' together, give '{lead}' a `rate`."
                 )
@@ -145,7 +162,7 @@ class Cutter:
         return max(start, 0), min(end, length)
 
     def _outside(self, span: Span, own: _Placed) -> Unreadable:
-        unit = "seconds" if self._in_seconds else "steps"
+        unit = "seconds" if self.in_seconds else "steps"
         problem = f"{span[0]:g} to {span[1]:g} lies outside its {own.end:g} {unit}"
         if isinstance(own.whole, Track) and own.whole.has_open_date:
             problem += ". If its dates give the day first, set `date-order: day-first`"
@@ -184,8 +201,7 @@ class Cutter:
     def _borrow_scale(self, name: str, track: Track, row: dict[str, Whole], is_cut: bool) -> float:
         """A signal of unknown rate keeps step with the row's others, if it is as long."""
         others = {n: c for n, c in row.items() if isinstance(c, Track) and n != name}
-        rates = [m.rate for m in self._timed.values() if m.rate]
-        scale = rates[0] if rates else None if self._in_seconds else 1.0
+        scale = self.scale(name)
         if (
             scale is None
             or isinstance(self._timed[name].window, str)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from fedweave_core.errors import RunError
+from fedweave_core.protocol.messages.calibrate import Calibrate
 from fedweave_core.protocol.messages.census import Census
 from fedweave_core.protocol.messages.score import ScoreModel
 from fedweave_core.protocol.messages.statistics import SumStatistics
@@ -153,13 +154,13 @@ def test_without_masks_all_of_them_can(tmp_path, secrets, monkeypatch):
     monkeypatch.setitem(globals(), "apply_masks", lambda *arguments: None)
     fleet = RealFleet(tmp_path, DEVICES)
     fleet.run()
-    kinds = (Census, SumStatistics, Trial, Train, ScoreModel)
+    kinds = (Census, SumStatistics, Trial, Calibrate, Train, ScoreModel)
     assert readable(fleet, secrets) == {(kind, name) for kind in kinds for name in DEVICES}
 
 
 @pytest.mark.parametrize("times", [1, 9])
 @pytest.mark.parametrize("unmasking", [False, True])
-@pytest.mark.parametrize("kind", [Census, SumStatistics, Trial, Train, ScoreModel])
+@pytest.mark.parametrize("kind", [Census, SumStatistics, Trial, Calibrate, Train, ScoreModel])
 def test_nor_when_a_device_drops_out(tmp_path, secrets, kind, unmasking, times):
     number = 2 if kind is Train else None
     meddle = failing("d", kind, unmasking=unmasking, times=times, number=number)

@@ -1,0 +1,95 @@
+"""Bytes as they arrive from a pipe, a serial port or a growing file. Each is read in a thread."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedweave_core.errors import DataError, SettingsError
+from fedweave_core.progress import log
+
+STDIN = "-"
+BEGINS_ANEW = b""  # stands between the contents of two files of one name
+
+_BYTES_AT_ONCE = 1 << 16
+_LOOK_SECONDS = 0.05
+_RETRY_SECONDS = 1.0
+
+
+def arriving_bytes(address: str, *, baud: int | None, from_end: bool) -> Iterator[bytes]:
+    """A pipe ends when its writer closes it. A port and a file never do."""
+    if address == STDIN:
+        return _until_closed(0)
+    path = Path(address).expanduser()
+    if not path.exists() or path.is_dir():
+        raise DataError(f"{path} is no file, pipe or serial port.")
+    if path.is_file():
+        return _growing(path, from_end)
+    return _port(path, baud) if stat.S_ISCHR(path.stat().st_mode) else _pipe(path)
+
+
+def _until_closed(descriptor: int) -> Iterator[bytes]:
+    return iter(lambda: os.read(descriptor, _BYTES_AT_ONCE), b"")
+
+
+def _pipe(path: Path) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as pipe:
+        yield from _until_closed(pipe.fileno())
+
+
+def _port(path: Path, baud: int | None) -> Iterator[bytes]:
+    """Opened again when it has been unplugged."""
+    import termios
+    import tty
+
+    if baud and not hasattr(termios, f"B{baud}"):
+        raise SettingsError(f"A serial port cannot do {baud} baud. Try 9600 or 115200.")
+    has_worked = is_there = False
+    while True:
+        try:
+            # Without O_NONBLOCK, opening would wait for a modem's carrier.
+            with open(os.open(path, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK), "rb", 0) as port:
+                if not port.isatty():
+                    raise DataError(f"{path} is no serial port.")
+                tty.setraw(port, termios.TCSANOW)
+                modes = termios.tcgetattr(port)
+                modes[tty.CFLAG] |= termios.CLOCAL | termios.CREAD
+                if baud:
+                    modes[tty.ISPEED] = modes[tty.OSPEED] = getattr(termios, f"B{baud}")
+                termios.tcsetattr(port, termios.TCSANOW, modes)
+                os.set_blocking(port.fileno(), True)
+                has_worked = is_there = True
+                yield from _until_closed(port.fileno())
+        except (OSError, termios.error):
+            if not has_worked:
+                raise
+        if is_there:
+            log.warning("%s is gone. Waiting for it to come back.", path)
+            yield BEGINS_ANEW
+        is_there = False
+        time.sleep(_RETRY_SECONDS)
+
+
+def _growing(path: Path, from_end: bool) -> Iterator[bytes]:
+    """Follows the name, when a logger rotates the file or empties it."""
+    while True:
+        with path.open("rb", buffering=0) as file:
+            if from_end and (size := os.fstat(file.fileno()).st_size) > 2 * _BYTES_AT_ONCE:
+                raise NotImplementedError
+            while True:
+                is_replaced = _is_replaced(path, file.fileno())
+                yield from _until_closed(file.fileno())
+                if is_replaced:
+                    break
+                time.sleep(_LOOK_SECONDS)
+        yield BEGINS_ANEW
+
+
+def _is_replaced(path: Path, descriptor: int) -> bool:
+    try:
+        named = path.stat()
+    except FileNotFoundError:  # the logger has yet to make the next one
+        return False
+    position = os.lseek(descriptor, 0, os.SEEK_CUR)
+    return not os.path.samestat(named, os.fstat(descriptor)) or named.st_size < position
