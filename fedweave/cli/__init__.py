@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fedweave.cli import adapt, completion, data, deploy, model, pretrain, run, study
+from fedweave.cli import adapt, completion, data, deploy, listen, model, pretrain, run, study
 from fedweave.cli.help_page import use_plain_help
 from fedweave.shadowing import refuse_shadowing
 from fedweave_core.errors import FedweaveError
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (run, data, pretrain, model, adapt, study, completion, deploy):
+for commands in (run, data, pretrain, model, listen, adapt, study, completion, deploy):
     app.add_typer(commands.app)
 use_plain_help(app)
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedweave.cli.options import ModelsDir, RunDir
+from fedweave.cli.options import AlwaysAnswer, ModelsDir, RunDir, Stride, Window
 from fedweave_core.errors import SettingsError
 
 app = typer.Typer()
@@ -25,15 +25,12 @@ def predict(
     windows: Annotated[
         bool, typer.Option("--windows", help="A timeline of single windows, without smoothing.")
     ] = False,
-    window: Annotated[
-        str | None, typer.Option(metavar="LENGTH", help="Of a timeline's windows, as in 2.5s.")
-    ] = None,
-    stride: Annotated[
-        str | None, typer.Option(metavar="LENGTH", help="From one window to the next.")
-    ] = None,
+    window: Window = None,
+    stride: Stride = None,
     sensor: Annotated[
         str | None, typer.Option(metavar="NAME", help="The modality that the files are from.")
     ] = None,
+    always_answer: AlwaysAnswer = False,
     models_dir: ModelsDir = None,
 ) -> None:
     """Print a CSV with a prediction and class probabilities for each row or file."""
@@ -42,7 +39,7 @@ def predict(
 
     if (window or stride) and not (timeline or windows):
         raise SettingsError("`--window` and `--stride` need `--timeline` or `--windows`.")
-    model = load(run_dir, models_dir=models_dir)
+    model = load(run_dir, models_dir=models_dir, declines=not always_answer)
     if timeline or windows:
         table = model.timeline(
             source, smooth=not windows, window=window, stride=stride, sensor=sensor

@@ -22,3 +22,13 @@ FLEET = Path("fleet")
 
 def installer(folder: Path) -> str:
     return f"sudo {shlex.quote(str(folder.resolve() / 'install.sh'))}"
+
+
+Window = Annotated[
+    str | None,
+    typer.Option(metavar="LENGTH", help="Of each window, as in 2.5s. Default: as trained."),
+]
+Stride = Annotated[str | None, typer.Option(metavar="LENGTH", help="From one window to the next.")]
+AlwaysAnswer = Annotated[
+    bool, typer.Option("--always-answer", help="Give a class even to input unlike any in training.")
+]

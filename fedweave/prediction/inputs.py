@@ -45,7 +45,7 @@ def read_inputs(
     if isinstance(samples, str | Path):
         path = Path(samples).expanduser()
         if sensor or not is_manifest(path, modalities):
-            files = rows_of_files(path, modalities, sensor)
+            files, modalities = rows_of_files(path, modalities, sensor)
             table = read_unlabelled(list(files.values()), modalities)
             return table, Rows(["file"], [list(map(str, files))])
     sheet = open_source(samples, wanted)

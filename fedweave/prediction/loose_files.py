@@ -1,7 +1,7 @@
 """Files that come without a manifest, and which of a model's sensors each is from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedweave_core.errors import DataError, suggest
@@ -44,11 +44,14 @@ def is_manifest(path: Path, modalities: Mapping[str, Modality]) -> bool:
 
 def rows_of_files(
     path: Path, modalities: Mapping[str, Modality], sensor: str | None
-) -> dict[Path, dict[str, Path | str]]:
-    """A manifest's row for the file, or for each file under the folder that the model can read."""
+) -> tuple[dict[Path, dict[str, Path | str]], dict[str, Modality]]:
+    """A manifest's row for the file, or for each file under the folder that the model can read.
+
+    Also the modalities to read them with.
+    """
     if sensor and sensor not in modalities:
         raise DataError(f"The model has no sensor '{sensor}'. {suggest(sensor, modalities)}")
-    modalities = {sensor: modalities[sensor]} if sensor else modalities
+    every, modalities = modalities, {sensor: modalities[sensor]} if sensor else modalities
     if path.is_dir():
         shown = (
             p for p in path.rglob("*") if not any(n[0] == "." for n in p.relative_to(path).parts)
@@ -61,9 +64,9 @@ def rows_of_files(
         files = [path]
     else:
         raise DataError(f"{path} does not exist.")
-    return {
-        file: _row(file, _columns_for(file, modalities) or _by_column(modalities)) for file in files
-    }
+    own = _as_headed_in(files[0], modalities)
+    rows = {file: _row(file, _columns_for(file, own) or _by_column(own)) for file in files}
+    return rows, {**every, **own}
 
 
 def _holds_words(path: Path, heading: str) -> bool:
@@ -75,9 +78,45 @@ def _holds_words(path: Path, heading: str) -> bool:
     return 2 * sum(not re.fullmatch(r"[-+\d.,eE]*", cell) for cell in cells) > sum(map(bool, cells))
 
 
+def _as_headed_in(file: Path, modalities: Mapping[str, Modality]) -> dict[str, Modality]:
+    """With `acc_x` for the channel `x` of `acc`, if that is how the file heads it."""
+    return {
+        name: with_prefix(name, own)
+        if own.kind == "signal" and own.channels and _is_prefixed(file, name, own)
+        else own
+        for name, own in modalities.items()
+    }
+
+
+def with_prefix(name: str, modality: Modality) -> Modality:
+    return modality.model_copy(
+        update={"channels": [f"{name} {c}" for c in modality.channels or ()]}
+    )
+
+
+def told_apart(file: Path, columns: Mapping[str, Sequence[int]]) -> list[str]:
+    """Of the sensors that fit these `columns`: all if each has its own, or else the one named."""
+    places = [place for own in columns.values() for place in own]
+    if len(columns) == 1 or len(set(places)) == len(places):
+        return list(columns)
+    words = set(re.split(r"[\W_]+", f"{file.parent.name} {file.stem}".casefold()))
+    named = [name for name in columns if name.casefold() in words]
+    return named if len(named) == 1 else []
+
+
+def kinds_of_file(file: Path) -> set[str]:
+    return {kind for kind, suffixes in _SUFFIXES.items() if _suffix(file) in suffixes.split()}
+
+
 def _row(file: Path, columns: Mapping[str, Modality]) -> dict[str, Path | str]:
     if len(columns) > 1:
-        columns = _told_apart(file, columns)
+        fitting = {h: own for h, m in columns.items() if (own := _channel_columns(file, m))}
+        if not (headings := told_apart(file, fitting)):
+            raise DataError(
+                f"{file} could be from {' or '.join(fitting or columns)}. "
+                "Say which with `--sensor`, or `sensor=` in Python."
+            )
+        columns = {heading: columns[heading] for heading in headings}
     return {
         heading: file.read_text("utf-8-sig", "replace")
         if modality.kind == "text"
@@ -86,33 +125,24 @@ def _row(file: Path, columns: Mapping[str, Modality]) -> dict[str, Path | str]:
     }
 
 
-def _told_apart(file: Path, columns: Mapping[str, Modality]) -> dict[str, Modality]:
-    """By its channels, or else by its name. One logger's file may hold several sensors."""
-    fitting = {heading: m for heading, m in columns.items() if _has_channels(file, m)}
-    channels = [channel for m in fitting.values() for channel in m.channels or ["1"]]
-    if len(fitting) == 1 or (
-        fitting and "1" not in channels and len(set(channels)) == len(channels)
-    ):
-        return fitting
-    words = set(re.split(r"[\W_]+", f"{file.parent.name} {file.stem}".casefold()))
-    if len(named := {h: m for h, m in fitting.items() if h.casefold() in words}) == 1:
-        return named
-    raise DataError(
-        f"{file} could be from {' or '.join(fitting or columns)}. "
-        "Say which with `--sensor`, or `sensor=` in Python."
-    )
-
-
-def _has_channels(file: Path, modality: Modality) -> bool:
+def _channel_columns(file: Path, modality: Modality) -> Sequence[int]:
+    """Empty if the file lacks them. Any kind but a signal takes the whole file."""
     try:
-        return modality.kind != "signal" or bool(read_track(file, modality))
+        choice = read_track(file, modality).choice if modality.kind == "signal" else None
     except DataError:
-        return False
+        return ()
+    return choice.channels if choice else (0,)
+
+
+def _is_prefixed(file: Path, name: str, modality: Modality) -> bool:
+    with file.open(encoding="utf-8-sig", errors="replace") as text:
+        head = heading_key(text.read(_HEAD_CHARACTERS // 16))
+    return all(heading_key(f"{name} {channel}") in head for channel in modality.channels or ())
 
 
 def _columns_for(file: Path, modalities: Mapping[str, Modality]) -> dict[str, Modality]:
-    suffix = _suffix(file)
-    return _by_column({n: m for n, m in modalities.items() if suffix in _SUFFIXES[m.kind].split()})
+    kinds = kinds_of_file(file)
+    return _by_column({name: own for name, own in modalities.items() if own.kind in kinds})
 
 
 def _by_column(modalities: Mapping[str, Modality]) -> dict[str, Modality]:

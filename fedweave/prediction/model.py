@@ -1,6 +1,6 @@
 """`fedweave.load`: a trained model that predicts from files or Python values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,9 @@ import pandas as pd
 from client_app.data.arrays import rows_by_owner
 from fedweave.prediction.answers import Answers
 from fedweave.prediction.inputs import read_inputs
+from fedweave.prediction.live.delivery import stamp_of
+from fedweave.prediction.live.listening import MAX_LAG_SECONDS, listen
+from fedweave.prediction.live.stream import PATIENCE_SECONDS, Answer, Stream
 from fedweave.prediction.predictor import Predictor
 from fedweave.prediction.timeline import Stretch, single_windows, stretches, with_windows
 from fedweave_core.errors import DataError
@@ -37,9 +40,9 @@ def load(
         Path(run_dir).expanduser(),
         Path(models_dir).expanduser() if models_dir else None,
     )
-    stored = StoredModel.read(source)
+    stamp, stored = stamp_of(source), StoredModel.read(source)
     personal = read_personal(source, stored)
-    return Model(stored, folder, personal=personal, declines=declines, source=source)
+    return Model(stored, folder, personal=personal, declines=declines, source=source, stamp=stamp)
 
 
 class Model(Predictor):
@@ -53,9 +56,10 @@ class Model(Predictor):
         personal: Personal | None = None,
         declines: bool = True,
         source: Path | None = None,
+        stamp: object = None,
     ) -> None:
         super().__init__(stored, models_dir, personal=personal, declines=declines)
-        self.source = source
+        self.source, self.stamp = source, stamp
 
     def predict(self, samples: Source, *, sensor: str | None = None) -> pd.DataFrame:
         """A row per input row or file: its columns, `prediction`, `probability_<class>`,
@@ -119,6 +123,43 @@ class Model(Predictor):
             (heading, [own[row] for row in origins]) for heading, own in rows.without(columns)
         ]
         return _frame([*columns.items(), *others])
+
+    def stream(
+        self,
+        *,
+        window: int | str | None = None,
+        stride: int | str | None = None,
+        patience: float = PATIENCE_SECONDS,
+    ) -> Stream:
+        """Takes data as it arrives. A sensor is missing after `patience` seconds without any."""
+        return Stream(self, window=window, stride=stride, patience=patience)
+
+    def listen(
+        self,
+        *sources: str | Path,
+        window: int | str | None = None,
+        stride: int | str | None = None,
+        patience: float = PATIENCE_SECONDS,
+        max_lag: float = MAX_LAG_SECONDS,
+        from_end: bool = False,
+        baud: int | None = None,
+        header: Sequence[str] | None = None,
+        options: Mapping[str, str] | None = None,
+    ) -> Iterator[Answer]:
+        """The answers of a stream that reads from `sources`, as `fedweave listen` prints them."""
+        return listen(
+            self.stream(window=window, stride=stride, patience=patience),
+            list(map(str, sources)),
+            max_lag=max_lag,
+            from_end=from_end,
+            baud=baud,
+            header=header,
+            options=options,
+        )
+
+    def reloaded(self) -> "Model":
+        """The model that is now where this one was loaded from."""
+        return load(self.source or "", models_dir=self.models_dir, declines=self.declines)
 
     def features(self, samples: Source, *, sensor: str | None = None) -> dict[str, np.ndarray]:
         """The inputs of the exported ONNX model, by name. Each window is a sample."""

@@ -97,6 +97,25 @@ def best_totals(totals: np.ndarray, probabilities: np.ndarray, cost: float) -> n
     return totals - totals.max()
 
 
+class SteadyLabel:
+    """The smoothing without hindsight: a class must gain as much as going there and back costs."""
+
+    def __init__(self, window: float, stride: float) -> None:
+        self._cost = 2 * change_cost(window, stride)
+        self._totals: np.ndarray | None = None
+        self._label = 0
+
+    def after(self, shares: np.ndarray) -> int:
+        """`shares` are a row of `with_no_class`."""
+        if self._totals is None:
+            self._totals, self._label = np.zeros(len(shares)), int(shares.argmax())
+            self._totals[np.arange(len(shares)) != self._label] = -self._cost
+        self._totals = best_totals(self._totals, shares, self._cost)
+        if self._totals[self._label] < -_TOUCHING:
+            self._label = int(self._totals.argmax())
+        return NO_CLASS if self._label == len(shares) - 1 else self._label
+
+
 def steadiest_labels(probabilities: np.ndarray, cost: float) -> np.ndarray:
     """The labels with the largest sum of probabilities, less `cost` for each change (Viterbi).
 

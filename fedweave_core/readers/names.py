@@ -1,10 +1,10 @@
 """Which spellings of a heading, class, device or group are one name."""
 
 import re
-from functools import lru_cache
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from fedweave_core.samples import Split
 from fedweave_core.settings import Settings

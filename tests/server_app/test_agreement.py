@@ -49,11 +49,20 @@ def test_real_and_simulated_runs_agree(tmp_path, count):
     ours, theirs = final_state(tmp_path / "run"), final_state(simulated.folder)
     assert ours.keys() == theirs.keys()
     for name, array in ours.items():
-        scale = np.abs(array[np.isfinite(array)]).max(initial=0)
-        if "foundation" in name:
+        scale = np.abs(array[np.isfinite(array)].astype(float)).max(initial=0)
+        if "familiar" in name and name.endswith(("directions", "axes", "places")):
+            continue  # their signs are arbitrary; the judgements are compared below
+        if "foundation" in name or "familiar" in name:
             np.testing.assert_allclose(array, theirs[name], atol=2e-3 * scale + 1e-4, err_msg=name)
         else:  # equalised steps magnify a sum's rounding in a few weights
             assert np.linalg.norm(array - theirs[name]) <= 0.01 * np.linalg.norm(array) + 1e-4, name
+    np.testing.assert_allclose(
+        *(
+            fedweave.load(f).predict(rows)["familiarity"]
+            for f in (tmp_path / "run", simulated.folder)
+        ),
+        atol=0.01,
+    )
     for key in ("classes", "confusion", "best_round", "start", "left_out_classes"):
         assert real[key] == simulated.summary[key]
     for key in ("accuracy", "macro_f1", "val_accuracy", "val_macro_f1"):

@@ -58,7 +58,9 @@ class RowBuffer(Buffer):
         self._last_stamp: np.ndarray = np.zeros(0)
         self._restarts = 0.0  # what they have added to the clock
 
-    def stamped(self, times: np.ndarray | None, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def stamped(
+        self, times: np.ndarray | None, values: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The rows with times that go on, whatever the sensor's clock does.
 
         A row whose time is far from both its neighbours' is a damaged one. So a far one waits for
@@ -89,7 +91,9 @@ class RowBuffer(Buffer):
         """Rows on the timeline."""
         if not self._rows:
             self.begin, self._values = times[0], values[:0]
-        self._is_on_grid = self._is_on_grid and is_on_grid(times - self.begin, self._step, self._rows)
+        self._is_on_grid = self._is_on_grid and is_on_grid(
+            times - self.begin, self._step, self._rows
+        )
         self._rows += len(times)
         self._times = np.concatenate([self._times, times - self.begin])
         self._values = np.concatenate([self._values, values])
@@ -102,7 +106,9 @@ class RowBuffer(Buffer):
         self.end = self.begin + (round(self._times[-1] * self._scale) + 1) * self._step
 
     def holds(self, end: float, *, is_final: bool) -> bool:
-        ahead = 0 if is_final or self._is_on_grid else self._step + reach(self._step, self._row_step)
+        ahead = (
+            0 if is_final or self._is_on_grid else self._step + reach(self._step, self._row_step)
+        )
         return super().holds(end + ahead, is_final=is_final)
 
     def cut(self, span: Span) -> Cell:

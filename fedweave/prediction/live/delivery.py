@@ -1,10 +1,14 @@
 """Notice that a model's folder holds a new one."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from stat import S_ISDIR
 from typing import TYPE_CHECKING
 
 from fedweave_core.errors import FedweaveError
 from fedweave_core.progress import log
+from fedweave_core.stored.model_file import file_hash
 from fedweave_core.stored.run_layout import MODEL_FILE, PERSONAL_FILE
 
 if TYPE_CHECKING:
@@ -21,6 +25,7 @@ class Delivery:
     ) -> None:
         self.model, self._clock, self._check = model, clock, check
         self._looked, self._stamp = clock(), model.stamp
+        self.sha256 = _hash_of(model.source)
 
     def has_new_model(self) -> bool:
         if not self.model.source or self._clock() - self._looked < LOOK_SECONDS:
@@ -33,11 +38,15 @@ class Delivery:
             model = self.model.reloaded()
             self._check(model)
         except (FedweaveError, OSError) as error:
-            log.warning("Going on with the model %.12s: %s", self.model.sha256, error)
+            log.warning("Going on with the model %.12s: %s", self.sha256, error)
             return False
-        log.info("Now using the model %.12s%s.", model.sha256, ", personal" * bool(model.personal))
-        self.model = model
+        self.model, self.sha256 = model, _hash_of(model.source)
+        log.info("Now using the model %.12s%s.", self.sha256, ", personal" * bool(model.personal))
         return True
+
+
+def _hash_of(source: Path | None) -> str:
+    return file_hash(source if source.is_file() else source / MODEL_FILE) if source else ""
 
 
 def stamp_of(source: Path) -> list[object]:

@@ -4,20 +4,25 @@ import os
 import stat
 import time
 from collections.abc import Iterator
+from enum import Enum, auto
 from pathlib import Path
 
 from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.progress import log
 
 STDIN = "-"
-BEGINS_ANEW = b""  # stands between the contents of two files of one name
 
 _BYTES_AT_ONCE = 1 << 16
 _LOOK_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 
 
-def arriving_bytes(address: str, *, baud: int | None, from_end: bool) -> Iterator[bytes]:
+class Mark(Enum):
+    BEGINS_ANEW = auto()  # another file of the same name follows, or a port that has come back
+    SKIPS = auto()  # what came so far is old, and serves only to show the layout
+
+
+def arriving_bytes(address: str, *, baud: int | None, from_end: bool) -> Iterator[bytes | Mark]:
     """A pipe ends when its writer closes it. A port and a file never do."""
     if address == STDIN:
         return _until_closed(0)
@@ -38,7 +43,7 @@ def _pipe(path: Path) -> Iterator[bytes]:
         yield from _until_closed(pipe.fileno())
 
 
-def _port(path: Path, baud: int | None) -> Iterator[bytes]:
+def _port(path: Path, baud: int | None) -> Iterator[bytes | Mark]:
     """Opened again when it has been unplugged."""
     import termios
     import tty
@@ -49,10 +54,11 @@ def _port(path: Path, baud: int | None) -> Iterator[bytes]:
     while True:
         try:
             # Without O_NONBLOCK, opening would wait for a modem's carrier.
-            with open(os.open(path, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK), "rb", 0) as port:
+            flags = os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK
+            with os.fdopen(os.open(path, flags), "rb", 0) as port:
                 if not port.isatty():
                     raise DataError(f"{path} is no serial port.")
-                tty.setraw(port, termios.TCSANOW)
+                tty.setraw(port.fileno(), termios.TCSANOW)
                 modes = termios.tcgetattr(port)
                 modes[tty.CFLAG] |= termios.CLOCAL | termios.CREAD
                 if baud:
@@ -66,24 +72,27 @@ def _port(path: Path, baud: int | None) -> Iterator[bytes]:
                 raise
         if is_there:
             log.warning("%s is gone. Waiting for it to come back.", path)
-            yield BEGINS_ANEW
+            yield Mark.BEGINS_ANEW
         is_there = False
         time.sleep(_RETRY_SECONDS)
 
 
-def _growing(path: Path, from_end: bool) -> Iterator[bytes]:
+def _growing(path: Path, from_end: bool) -> Iterator[bytes | Mark]:
     """Follows the name, when a logger rotates the file or empties it."""
     while True:
         with path.open("rb", buffering=0) as file:
-            if from_end and (size := os.fstat(file.fileno()).st_size) > 2 * _BYTES_AT_ONCE:
-                raise NotImplementedError
+            if from_end:
+                head, from_end = file.read(_BYTES_AT_ONCE), False
+                yield from (head[: head.rfind(b"\n") + 1], Mark.SKIPS)
+                start = file.seek(max(0, file.seek(0, os.SEEK_END) - _BYTES_AT_ONCE))
+                file.seek(start + file.read().rfind(b"\n") + 1)
             while True:
                 is_replaced = _is_replaced(path, file.fileno())
                 yield from _until_closed(file.fileno())
                 if is_replaced:
                     break
                 time.sleep(_LOOK_SECONDS)
-        yield BEGINS_ANEW
+        yield Mark.BEGINS_ANEW
 
 
 def _is_replaced(path: Path, descriptor: int) -> bool:

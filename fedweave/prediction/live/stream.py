@@ -50,7 +50,7 @@ class Stream:
         patience: float = PATIENCE_SECONDS,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._lengths, self._patience, self._clock = (window, stride), patience, clock
+        self._lengths, self.patience, self._clock = (window, stride), patience, clock
         self._delivery = Delivery(model, clock, check=self._cut_by)
         self._passed = 0.0  # on earlier timelines
         self._adopt(self._cut_by(model))
@@ -69,9 +69,12 @@ class Stream:
         self.windows.expect(map(self._checked_name, data))
         for name, rows in data.items():
             if self.modalities[name].kind == "signal":
-                self.windows.add_rows(name, *_checked_rows(name, self.modalities[name], rows, times))
+                self.windows.add_rows(
+                    name, *_checked_rows(name, self.modalities[name], rows, times)
+                )
             else:
                 self._add_sound(name, rows)
+        self.windows.notice_silence()
         return list(self.answers())
 
     def close(self) -> list[Answer]:
@@ -107,7 +110,9 @@ class Stream:
     ) -> Iterator[Answer]:
         model, shift = self.model, self._passed - (self.windows.origin or 0)
         answers = model.answers(table, strict=False)
-        for row, (label, shares) in enumerate(zip(answers.labels, with_no_class(answers), strict=True)):
+        for row, (label, shares) in enumerate(
+            zip(answers.labels, with_no_class(answers), strict=True)
+        ):
             (start, end), familiarity = spans[row], float(answers.familiarity[row])
             prediction, steady = model.names_of([label, self._steady.after(shares)])
             date = self.windows.date_of(end)
@@ -129,7 +134,7 @@ class Stream:
 
     def _adopt(self, modalities: dict[str, Modality]) -> None:
         self.modalities = modalities
-        self.windows = LiveWindows(modalities, self._patience, self._clock)
+        self.windows = LiveWindows(modalities, self.patience, self._clock)
         self._steady = SteadyLabel(self.windows.window, self.windows.stride)
         self._seconds_of_sound: dict[str, float] = {}
 
@@ -143,10 +148,14 @@ class Stream:
         from models.extractors.live import Piece
 
         if self.modalities[name].kind != "audio" or not isinstance(sound, tuple) or len(sound) != 2:
-            raise DataError(f"Give '{name}' as (samples, rate) if it is sound. Video needs `listen`.")
+            raise DataError(
+                f"Give '{name}' as (samples, rate) if it is sound. Video needs `listen`."
+            )
         samples, rate = np.asarray(sound[0]), int(sound[1])
         if samples.dtype.kind != "f" or samples.ndim > 2 or rate <= 0:
-            raise DataError(f"The samples of '{name}' must be floats from -1 to 1, with their rate.")
+            raise DataError(
+                f"The samples of '{name}' must be floats from -1 to 1, with their rate."
+            )
         start = self._seconds_of_sound.get(name, 0.0)
         self._seconds_of_sound[name] = end = start + len(samples) / rate
         mono = samples.mean(1) if samples.ndim == 2 else samples

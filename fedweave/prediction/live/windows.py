@@ -37,7 +37,7 @@ class _Sensor:
 
 
 class LiveWindows:
-    """A sensor is waited for once it is `expected` or has sent something, for `patience` seconds."""
+    """A sensor that is expected or has sent something is waited for, for `patience` seconds."""
 
     def __init__(
         self, modalities: dict[str, Modality], patience: float, clock: Callable[[], float]
@@ -78,10 +78,13 @@ class LiveWindows:
         assert isinstance(buffer, RowBuffer)
         stamps, values = buffer.stamped(times, values)
         if len(stamps):
-            buffer.add(stamps + self._offset(name, stamps[0], stamps[-1], times is not None), values)
+            buffer.add(
+                stamps + self._offset(name, stamps[0], stamps[-1], times is not None), values
+            )
 
     def add_pieces(self, name: str, pieces: Sequence["Piece"]) -> None:
-        assert isinstance(buffer := self._sensor(name).buffer, PieceBuffer)
+        buffer = self._sensor(name).buffer
+        assert isinstance(buffer, PieceBuffer)
         buffer.add(pieces, self._offset(name, pieces[0].start, pieces[-1].end, has_clock=False))
 
     def due(
@@ -89,12 +92,13 @@ class LiveWindows:
     ) -> Iterator[tuple[Span, dict[str, Cell], dict[str, float | None]]]:
         """Each window that is complete: its cells, and the rates that they were recorded at.
 
-        Those that end before the `horizon` are passed over, but never the newest.
+        Those that end before the `horizon` are passed over.
         """
         while self._is_due((span := self.next_span)[1]):
             self.origin = self._origin() if self.origin is None else self.origin
+            is_stale = span[1] < horizon()
             self.number += 1
-            if span[1] < horizon() and self._is_due(span[1] + self.stride):
+            if is_stale:
                 continue
             cells = {name: own.buffer.cut(span) for name, own in self._sensors.items()}
             if any(cell is not None for cell in cells.values()):
@@ -104,17 +108,23 @@ class LiveWindows:
         for own in self._sensors.values() if self.origin is not None else ():
             own.buffer.forget(span[0])
 
-    def _is_due(self, end: float) -> bool:
-        now, held, awaited = self._clock(), False, False
+    def notice_silence(self) -> None:
+        """Call it when all that has arrived has been added."""
         for name, own in self._sensors.items():
-            if not (own.is_silent or own.has_ended) and now - own.heard > self._wait(name):
-                own.is_silent = not own.buffer.holds(end, is_final=False)
-                if own.is_silent:
-                    log.warning("'%s' is silent, and counts as missing until it is back.", name)
+            is_overdue = self._clock() - own.heard > self._wait(name)
+            if is_overdue and not (own.is_silent or own.has_ended) and self.lacks(name):
+                own.is_silent = True
+                log.warning("'%s' is silent, and counts as missing until it is back.", name)
+
+    def _is_due(self, end: float) -> bool:
+        held = False
+        for own in self._sensors.values():
             is_final = own.is_silent or own.has_ended
-            has_it = own.buffer.holds(end, is_final=is_final)
-            held, awaited = held or has_it, awaited or not (has_it or is_final)
-        return held and not awaited
+            if own.buffer.holds(end, is_final=is_final):
+                held = True
+            elif not is_final:
+                return False
+        return held
 
     def _wait(self, name: str) -> float:
         return max(self._patience, 3 / (self._timed[name].rate or math.inf))
@@ -142,7 +152,9 @@ class LiveWindows:
         elif self.in_seconds and not own.has_dates and last - first < MOST_DRIFT_SECONDS:
             # Without a common clock, a sensor that pauses or runs slow would lag for good.
             live = [o for o in others if o is not own and not o.is_silent and o.keeps_pace(now)]
-            present = max((other.buffer.end + now - other.heard for other in live), default=-math.inf)
+            present = max(
+                (other.buffer.end + now - other.heard for other in live), default=-math.inf
+            )
             lag = present - (last + own.buffer.offset)
             if lag > max(MOST_DRIFT_SECONDS, self._wait(name) * 2 / 3) and own.keeps_pace(now):
                 own.buffer.offset += lag
@@ -154,7 +166,7 @@ class LiveWindows:
     def _first_offset(
         self, name: str, first: float, last: float, has_clock: bool, others: Sequence[_Sensor]
     ) -> float:
-        """By the common clock, if it has that. Or else sensors start together, and a late one now."""
+        """By the common clock. Without it, sensors start together, and a late one starts now."""
         present = self._origin() if self.origin is None else max(o.buffer.end for o in others)
         offset = -first if not others else present - (first if self.origin is None else last)
         if has_clock and self._clock_offset is None:

@@ -48,8 +48,8 @@ class LineReader:
         self._epoch = recording.ticks.epoch(self._unit or 1) if recording.ticks else 0.0
         self._lines_read = self._rows_read = 0
         self._last_stamp, self._turns = np.zeros(0), 0.0
+        self.has_header, self.columns = layout.has_header, self._choice.channels
         self.rows_seen = len(rows.values)  # in the first lines: ten make the decision safe
-        self.recorded_rate = recording.rate(modality.rate)  # as far as the first lines show it
 
     def read(self, lines: str | bytes) -> Batch:
         """The next whole lines."""

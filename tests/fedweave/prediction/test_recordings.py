@@ -113,7 +113,7 @@ def signals(**channels):
 def test_a_files_sensor_is_told_by_its_channels_or_its_name_or_asked_for(tmp_path):
     def sensors(name, modalities, sensor=None):
         path = write_recording(tmp_path / name, ("slow", 1))
-        return list(rows_of_files(path, modalities, sensor)[path])
+        return list(rows_of_files(path, modalities, sensor)[0][path])
 
     assert sensors("1.csv", signals(acc="xy", gyro="uv")) == ["acc"]
     assert sensors("1.csv", signals(acc="x", gyro="y")) == ["acc", "gyro"]

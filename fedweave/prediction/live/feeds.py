@@ -1,0 +1,242 @@
+"""From what a source sends to a stream's windows. A thread waits on each source."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedweave.prediction.live.sources import STDIN, Mark
+from fedweave.prediction.live.stream import Stream
+from fedweave.prediction.loose_files import told_apart, with_prefix
+from fedweave_core.errors import DataError, RunError, SettingsError, needs_extra
+from fedweave_core.modality import Modality
+from fedweave_core.progress import log
+from fedweave_core.readers.signals.layout import HEAD_LINES
+from fedweave_core.readers.signals.stream import LineReader
+
+if TYPE_CHECKING:
+    from models.extractors.live import Piece
+
+MAX_LINE_BYTES = 1 << 20
+SECONDS_BETWEEN_WARNINGS = 60
+
+_WAITING_ITEMS = 128
+_BYTES_AT_ONCE = 1 << 17
+_ROWS_TO_DECIDE = 20
+_SECONDS_TO_DECIDE = 2.0  # after which a slow sensor's few rows must do
+_RETRY_SECONDS = 1.0
+_END = object()
+
+
+class Feed:
+    """`names` are the sensors that it is known to have."""
+
+    def __init__(self, title: str, names: Sequence[str], stream: Stream) -> None:
+        self.title, self.names, self.has_ended = title, list(names), False
+        self._stream, self._warned = stream, -float("inf")
+        self._waiting: queue.Queue[Any] = queue.Queue(_WAITING_ITEMS)
+        self._stopped = threading.Event()
+
+    def start(self, items: Iterator[Any], arrived: threading.Event) -> None:
+        def forward() -> None:
+            try:
+                for item in items:
+                    if self._stopped.is_set():
+                        return
+                    self._waiting.put(item)
+                    arrived.set()
+                self._waiting.put(_END)
+            except Exception as error:
+                self._waiting.put(error)
+            arrived.set()
+
+        threading.Thread(target=forward, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._take(lambda _: 0)
+
+    def pass_on(self) -> bool:
+        """Give the stream what has arrived, if it needs any. False if nothing has changed."""
+        windows = self._stream.windows
+        names = [name for name in self.names if name in self._stream.modalities]
+        windows.expect(names)
+        if self.has_ended or (names and not any(map(windows.lacks, names))):
+            windows.end(names if self.has_ended else ())
+            return False
+        items = self._take(lambda item: len(item) if isinstance(item, bytes) else 0)
+        if items and isinstance(items[-1], Exception):
+            raise items[-1]
+        self.has_ended = bool(items) and items[-1] is _END
+        self._accept(items[:-1] if self.has_ended else items)
+        return bool(items)
+
+    def _accept(self, items: list[Any]) -> None:
+        raise NotImplementedError
+
+    def _take(self, size_of: Callable[[Any], int]) -> list[Any]:
+        items: list[Any] = []
+        size = 0
+        while size < _BYTES_AT_ONCE and len(items) < _WAITING_ITEMS and not self._waiting.empty():
+            items.append(self._waiting.get())
+            size += size_of(items[-1])
+        return items
+
+    def _warn(self, warning: str) -> None:
+        """A bad cable must not fill the disk with the log."""
+        if time.monotonic() - self._warned > SECONDS_BETWEEN_WARNINGS:
+            self._warned = time.monotonic()
+            log.warning("%s.", warning)
+
+
+class RowFeed(Feed):
+    """A logger's lines. Without `names`, its first lines tell which sensors it has."""
+
+    def __init__(
+        self, title: str, names: Sequence[str], stream: Stream, header: Sequence[str] | None
+    ) -> None:
+        super().__init__(title, names, stream)
+        self._given, self._header = list(names), header
+        self._readers: dict[str, LineReader] = {}
+        self._read_for: Mapping[str, Modality] = {}
+        self._head = b""  # the lines that the readers were made from
+        self._unread, self._is_deciding, self._began = b"", True, float("inf")
+
+    def _accept(self, items: list[Any]) -> None:
+        if self._readers and self._read_for is not self._stream.modalities:
+            self._renew_readers()
+        for mark, parts in groupby(items, lambda item: item if isinstance(item, Mark) else None):
+            if mark is None:
+                self._unread += b"".join(parts)
+                self._began = min(self._began, time.monotonic())
+                self._read_whole_lines()
+            elif mark is Mark.BEGINS_ANEW:
+                self._unread, self._is_deciding, self._began = b"", True, float("inf")
+            elif self._decide(self._unread, is_urgent=True):
+                for reader in self._readers.values():
+                    reader.read(self._unread)
+                self._unread = b""
+        self._unread += b"\n" * self.has_ended
+        self._read_whole_lines()
+
+    def _read_whole_lines(self) -> None:
+        end = (self._unread.rfind(b"\n") + 1) or (self._unread.rfind(b"\r") + 1)
+        if len(self._unread) - end > MAX_LINE_BYTES:
+            raise DataError(
+                f"{self.title} has a line of over 1 MiB. Is it text, at the right baud?"
+            )
+        lines, is_urgent = self._unread[:end], time.monotonic() - self._began > _SECONDS_TO_DECIDE
+        if not lines or (self._is_deciding and not self._decide(lines, is_urgent)):
+            return
+        self._unread = self._unread[end:]
+        self._stream.windows.expect(self._readers)
+        for name, reader in self._readers.items():
+            batch = reader.read(lines)
+            for loss in batch.losses:
+                self._warn(loss)
+            self._stream.windows.add_rows(name, batch.times, batch.values)
+
+    def _decide(self, lines: bytes, is_urgent: bool) -> bool:
+        """Whether the layout is known. It may take a preamble and some rows to show."""
+        first = lines.splitlines(keepends=True)[: 2 * HEAD_LINES]
+        is_last_try = self.has_ended or len(first) >= 2 * HEAD_LINES
+        try:
+            readers = self._readers_for(head := b"".join(first))
+        except DataError as error:
+            if is_last_try and not self._readers:
+                raise
+            if is_urgent and len(first) >= _ROWS_TO_DECIDE and not self._readers:
+                self._warn(f"{error}. Waiting for more lines")
+            self._is_deciding = not is_last_try
+            return is_last_try
+        one = next(iter(readers.values()))
+        if one.rows_seen < (3 if is_urgent else _ROWS_TO_DECIDE) and not is_last_try:
+            return False
+        if one.has_header or not self._readers:  # or else the next file goes on as the last did
+            self._use(readers, head)
+        self._is_deciding = False
+        return True
+
+    def _renew_readers(self) -> None:
+        try:
+            readers = self._readers_for(self._head)
+        except DataError as error:
+            raise RunError(f"The new model cannot use this source. {error}") from None
+        for reader in readers.values():
+            reader.read(self._head)
+        self._use(readers, self._head)
+
+    def _use(self, readers: dict[str, LineReader], head: bytes) -> None:
+        self._readers, self._head, self.names = readers, head, list(readers)
+        self._read_for = self._stream.modalities
+
+    def _readers_for(self, head: bytes) -> dict[str, LineReader]:
+        readers, errors = {}, [DataError(f"{self.title}: the model has no signal for it")]
+        for name, modality in self._stream.modalities.items():
+            if modality.kind != "signal" or (self._given and name not in self._given):
+                continue
+            own = modality.model_copy(update={"header": self._header or modality.header})
+            try:
+                readers[name] = LineReader(self.title, head, own)
+            except DataError as error:
+                errors.append(error)
+                with suppress(DataError):
+                    readers[name] = LineReader(self.title, head, with_prefix(name, own))
+        if not readers:
+            raise errors[-1]
+        columns = {name: reader.columns for name, reader in readers.items()}
+        if not (names := told_apart(Path(self.title), columns)):
+            raise SettingsError(
+                f"{self.title} could be from {' or '.join(readers)}. Say which, as in "
+                f"`{next(iter(readers))}=SOURCE`, or name its columns with `--header`."
+            )
+        return {name: readers[name] for name in names}
+
+
+class MediaFeed(Feed):
+    """Sound and video from anything that FFmpeg opens."""
+
+    def pieces(self, address: str, options: Mapping[str, str]) -> Iterator["Piece"]:
+        """A device or an address is opened again when it breaks off."""
+        with needs_extra("audio"):
+            import av
+
+            from models.extractors.live import live_pieces
+
+        prefix, _, rest = address.partition(":")
+        has_format = rest and prefix in av.formats_available and not rest.startswith("//")
+        source, form = (rest, prefix) if has_format else (address, None)
+        path = Path(source)
+        ends = source == STDIN or path.is_file() or path.is_fifo()
+        extractors = {name: self._stream.model.extractors[name] for name in self.names}
+
+        def opened_again() -> Iterator["Piece"]:
+            shift, last, heard = 0.0, None, 0.0
+            while True:
+                try:
+                    for piece in live_pieces(source, extractors, format=form, options=options):
+                        last = replace(piece, start=piece.start + shift, end=piece.end + shift)
+                        heard = time.monotonic()
+                        yield last
+                    if ends:
+                        return
+                except DataError as error:
+                    if ends or last is None:
+                        raise
+                    self._warn(f"{error}. Trying again")
+                time.sleep(_RETRY_SECONDS)
+                shift = last.end + time.monotonic() - heard if last else 0.0
+
+        return opened_again()
+
+    def _accept(self, items: list[Any]) -> None:
+        for name in self.names:
+            if name in self._stream.modalities and (
+                own := [p for p in items if p.modality == name]
+            ):
+                self._stream.windows.add_pieces(name, own)
