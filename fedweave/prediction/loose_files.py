@@ -8,38 +8,26 @@ from fedweave_core.errors import DataError, suggest
 from fedweave_core.modality import Modality
 from fedweave_core.readers.names import heading_key
 from fedweave_core.readers.signals.reader import read_track
-from fedweave_core.readers.sources.csv_file import SEPARATORS, read_csv
+from fedweave_core.readers.sources.files import SUFFIXES, list_files, suffix_of
+from fedweave_core.readers.sources.first_rows import first_rows
+from fedweave_core.readers.sources.logs import is_log
+from fedweave_core.readers.sources.wanted import Wanted, headings_of
 
-_SUFFIXES = {
-    "image": "jpg jpeg png heic heif avif webp tif tiff gif bmp ppm pgm jp2",
-    "video": "mp4 mov mkv avi webm m4v mpg mpeg",
-    "audio": "wav flac mp3 ogg opus m4a aac aiff mp4 mov mkv webm",
-    "signal": "csv tsv txt dat log npy",
-    "vector": "npy",
-    "text": "txt md",
-}
-_NAMES_A_FILE = re.compile(rf"\.({'|'.join(' '.join(_SUFFIXES.values()).split())})\b", re.I)
-_HEAD_CHARACTERS = 1 << 16
+_TABLES = ("csv", "tsv", "txt", "xlsx")
 
 
 def is_manifest(path: Path, modalities: Mapping[str, Modality]) -> bool:
     """Also for what is nothing else, so that the manifest's reader says what is wrong."""
     if not path.is_file():
         return not path.is_dir()
-    if not (fitting := _columns_for(path, modalities)):
-        return True
-    if _suffix(path) not in ("csv", "tsv", "txt"):
-        return False
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        head = file.read(_HEAD_CHARACTERS)
-    cells = set(map(heading_key, re.split(f"[{SEPARATORS}\n]", head)))
-    named = {h: m for h, m in _by_column(modalities).items() if heading_key(h) in cells}
-    if any(m.kind != "signal" or _holds_words(path, heading) for heading, m in named.items()):
-        return True
-    is_signal = any(modality.kind == "signal" for modality in fitting.values())
-    lines = head.strip().splitlines()[1:]
-    naming = sum(bool(_NAMES_A_FILE.search(line)) for line in lines)
-    return is_signal and 10 * naming >= len(lines)  # its header may name a file or two
+    kinds = {modality.kind for modality in _columns_for(path, modalities).values()}
+    if suffix_of(path.name) not in _TABLES:
+        return not kinds
+    if "signal" in kinds:
+        return not is_log(path, Wanted(modalities))
+    return "text" not in kinds or bool(
+        _first_cells(path) & set(map(heading_key, headings_of(modalities)))
+    )
 
 
 def rows_of_files(
@@ -53,10 +41,8 @@ def rows_of_files(
         raise DataError(f"The model has no sensor '{sensor}'. {suggest(sensor, modalities)}")
     every, modalities = modalities, {sensor: modalities[sensor]} if sensor else modalities
     if path.is_dir():
-        shown = (
-            p for p in path.rglob("*") if not any(n[0] == "." for n in p.relative_to(path).parts)
-        )
-        files = sorted(p for p in shown if p.is_file() and not is_manifest(p, modalities))
+        listed = (path.joinpath(*parts) for parts in list_files(path))
+        files = [file for file in listed if not is_manifest(file, modalities)]
         if not files:
             kinds = " or ".join(sorted({modality.kind for modality in modalities.values()}))
             raise DataError(f"{path} holds no {kinds} file. Name a manifest, or another folder.")
@@ -67,15 +53,6 @@ def rows_of_files(
     own = _as_headed_in(files[0], modalities)
     rows = {file: _row(file, _columns_for(file, own) or _by_column(own)) for file in files}
     return rows, {**every, **own}
-
-
-def _holds_words(path: Path, heading: str) -> bool:
-    """A recording may well have a channel that is named as its sensor is."""
-    try:
-        cells = read_csv(path, [heading]).require(heading)
-    except DataError:
-        return False
-    return 2 * sum(not re.fullmatch(r"[-+\d.,eE]*", cell) for cell in cells) > sum(map(bool, cells))
 
 
 def _as_headed_in(file: Path, modalities: Mapping[str, Modality]) -> dict[str, Modality]:
@@ -105,7 +82,7 @@ def told_apart(file: Path, columns: Mapping[str, Sequence[int]]) -> list[str]:
 
 
 def kinds_of_file(file: Path) -> set[str]:
-    return {kind for kind, suffixes in _SUFFIXES.items() if _suffix(file) in suffixes.split()}
+    return {kind for kind, suffixes in SUFFIXES.items() if suffix_of(file.name) in suffixes}
 
 
 def _row(file: Path, columns: Mapping[str, Modality]) -> dict[str, Path | str]:
@@ -135,20 +112,20 @@ def _channel_columns(file: Path, modality: Modality) -> Sequence[int]:
 
 
 def _is_prefixed(file: Path, name: str, modality: Modality) -> bool:
-    with file.open(encoding="utf-8-sig", errors="replace") as text:
-        head = heading_key(text.read(_HEAD_CHARACTERS // 16))
-    return all(heading_key(f"{name} {channel}") in head for channel in modality.channels or ())
+    cells = _first_cells(file) if suffix_of(file.name) in _TABLES else ()
+    prefixed = map(heading_key, with_prefix(name, modality).channels or ())
+    return all(any(cell.startswith(key) for cell in cells) for key in prefixed)
+
+
+def _first_cells(file: Path) -> set[str]:
+    return {heading_key(cell) for row in first_rows(file) for cell in row}
 
 
 def _columns_for(file: Path, modalities: Mapping[str, Modality]) -> dict[str, Modality]:
-    kinds = kinds_of_file(file)
+    kinds = kinds_of_file(file) - ({"vector"} if suffix_of(file.name) in _TABLES else set())
     return _by_column({name: own for name, own in modalities.items() if own.kind in kinds})
 
 
 def _by_column(modalities: Mapping[str, Modality]) -> dict[str, Modality]:
     """A video and its sound share one."""
     return {modality.column or name: modality for name, modality in modalities.items()}
-
-
-def _suffix(file: Path) -> str:
-    return file.suffix.lower().removeprefix(".")

@@ -15,12 +15,13 @@ CRASHING_HEAD = """
 import os, pathlib
 from models.heads.baselines import Concat
 
-def head(shape):
-    crashed = pathlib.Path(__file__).with_name("crashed")
-    if not crashed.exists():
-        crashed.touch()
-        os._exit(9)
-    return Concat(shape)
+class head(Concat):
+    def __init__(self, shape, ops):
+        crashed = pathlib.Path(__file__).with_name("crashed")
+        if not crashed.exists():
+            crashed.touch()
+            os._exit(9)
+        super().__init__(shape, ops)
 """
 
 

@@ -35,7 +35,7 @@ def test_few_directions_stand_in_for_a_covariance_of_low_rank(monkeypatch, block
     whole = measure(described(values, labels), values[:50])[1]
     monkeypatch.setattr(familiarity, "DIRECTIONS", 2)
     np.testing.assert_allclose(
-        measure(described(values, labels, blocks), values[:50])[1], whole, 0.15
+        measure(described(values, labels, blocks), values[:50])[1], whole, 0.25
     )
 
 

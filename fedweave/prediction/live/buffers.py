@@ -50,7 +50,7 @@ class RowBuffer(Buffer):
 
     def __init__(self, scale: float) -> None:
         super().__init__()
-        self._scale, self._step, self._row_step = scale, 1 / scale, 1 / scale
+        self._scale, self.step, self._row_step = scale, 1 / scale, 1 / scale
         self._times, self._values = np.zeros(0), np.zeros((0, 0))
         self._rows = 0  # that have been added
         self._is_on_grid = True
@@ -67,13 +67,13 @@ class RowBuffer(Buffer):
         the next. A clock that begins again goes on after a gap.
         """
         if times is None:
-            first = self._last_stamp[0] + self._step if len(self._last_stamp) else 0.0
-            times = first + np.arange(len(values)) * self._step
+            first = self._last_stamp[0] + self.step if len(self._last_stamp) else 0.0
+            times = first + np.arange(len(values)) * self.step
             self._last_stamp = times[-1:] if len(times) else self._last_stamp
             return times, values
         if self._doubted:
             times, values = map(np.concatenate, zip(self._doubted, (times, values), strict=True))
-        gap = longest_gap(self._step, self._row_step)
+        gap = longest_gap(self.step, self._row_step)
         is_far = np.abs(np.diff(np.concatenate([self._last_stamp, times]))) > 10 * gap
         if not len(self._last_stamp):
             is_far = np.append(True, is_far)
@@ -83,7 +83,7 @@ class RowBuffer(Buffer):
         if not len(times):
             return times, values
         steps = np.diff(times, prepend=self._last_stamp if len(self._last_stamp) else times[0])
-        restarts = self._restarts + np.where(steps < -gap, 2 * gap - steps, 0).cumsum()
+        restarts = self._restarts + np.where(steps < -gap, 2 * gap + self.step - steps, 0).cumsum()
         self._last_stamp, self._restarts = times[-1:], restarts[-1]
         return times + restarts, values
 
@@ -92,7 +92,7 @@ class RowBuffer(Buffer):
         if not self._rows:
             self.begin, self._values = times[0], values[:0]
         self._is_on_grid = self._is_on_grid and is_on_grid(
-            times - self.begin, self._step, self._rows
+            times - self.begin, self.step, self._rows
         )
         self._rows += len(times)
         self._times = np.concatenate([self._times, times - self.begin])
@@ -103,13 +103,13 @@ class RowBuffer(Buffer):
             if len(np.unique(recent := self._times[-_ROWS_FOR_A_STEP:])) > 2:
                 self._row_step = usual_step(evened(recent, 1.0, self._scale))
                 self.recorded_rate = 1 / self._row_step
-        self.end = self.begin + (round(self._times[-1] * self._scale) + 1) * self._step
+        self.end = self.begin + (round(self._times[-1] * self._scale) + 1) * self.step
 
     def holds(self, end: float, *, is_final: bool) -> bool:
-        ahead = (
-            0 if is_final or self._is_on_grid else self._step + reach(self._step, self._row_step)
-        )
-        return super().holds(end + ahead, is_final=is_final)
+        if is_final or self._is_on_grid:
+            return super().holds(end, is_final=is_final)
+        needed = end - self.step + reach(self.step, self._row_step)
+        return self.begin + self._times[-1] >= needed - _EXACT
 
     def cut(self, span: Span) -> Cell:
         if not (steps := steps_in(span, (self.begin, self.end), self._scale, whole_window=True)):
@@ -119,12 +119,12 @@ class RowBuffer(Buffer):
             first = steps.start - (self._rows - len(self._times))
             if not np.isnan((own := self._values[first : first + len(steps)]).sum()):
                 return own.astype(np.float32)
-        near = self._near(steps.start * self._step, steps.stop * self._step)
+        near = self._near(steps.start * self.step, steps.stop * self.step)
         own = resample(
             evened(self._times[near], 1.0, self._scale),
             self._values[near],
             steps,
-            self._step,
+            self.step,
             row_step=self._row_step,
             snap=self._is_on_grid,
         )
@@ -140,7 +140,7 @@ class RowBuffer(Buffer):
 
     def _near(self, start: float, end: float) -> slice:
         """The rows that the steps between these times can depend on."""
-        margin = longest_gap(self._step, self._row_step) + reach(self._step, self._row_step)
+        margin = longest_gap(self.step, self._row_step) + reach(self.step, self._row_step)
         first, last = np.searchsorted(self._times, (start - margin, end + margin))
         return slice(max(first - 1, 0), last + 1)
 

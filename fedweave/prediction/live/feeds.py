@@ -6,18 +6,17 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedweave.prediction.live.sources import STDIN, Mark
+from fedweave.prediction.live.sources import STDIN, Restart
 from fedweave.prediction.live.stream import Stream
 from fedweave.prediction.loose_files import told_apart, with_prefix
 from fedweave_core.errors import DataError, RunError, SettingsError, needs_extra
 from fedweave_core.modality import Modality
 from fedweave_core.progress import log
 from fedweave_core.readers.signals.layout import HEAD_LINES
-from fedweave_core.readers.signals.stream import LineReader
+from fedweave_core.readers.signals.stream import LineReader, has_header
 
 if TYPE_CHECKING:
     from models.extractors.live import Piece
@@ -48,8 +47,9 @@ class Feed:
                 for item in items:
                     if self._stopped.is_set():
                         return
-                    self._waiting.put(item)
-                    arrived.set()
+                    if item:
+                        self._waiting.put(item)
+                        arrived.set()
                 self._waiting.put(_END)
             except Exception as error:
                 self._waiting.put(error)
@@ -110,19 +110,22 @@ class RowFeed(Feed):
     def _accept(self, items: list[Any]) -> None:
         if self._readers and self._read_for is not self._stream.modalities:
             self._renew_readers()
-        for mark, parts in groupby(items, lambda item: item if isinstance(item, Mark) else None):
-            if mark is None:
-                self._unread += b"".join(parts)
-                self._began = min(self._began, time.monotonic())
+        self._began = min(self._began, time.monotonic()) if items else self._began
+        for item in items:
+            if isinstance(item, Restart):
                 self._read_whole_lines()
-            elif mark is Mark.BEGINS_ANEW:
-                self._unread, self._is_deciding, self._began = b"", True, float("inf")
-            elif self._decide(self._unread, is_urgent=True):
-                for reader in self._readers.values():
-                    reader.read(self._unread)
-                self._unread = b""
+                self._restart(item.old_lines)
+            else:
+                self._unread += item
         self._unread += b"\n" * self.has_ended
         self._read_whole_lines()
+
+    def _restart(self, old_lines: bytes) -> None:
+        self._unread, self._is_deciding, self._began = old_lines, True, time.monotonic()
+        if old_lines and self._decide(old_lines, is_urgent=True):
+            for reader in self._readers.values():
+                reader.read(old_lines)
+            self._unread = b""
 
     def _read_whole_lines(self) -> None:
         end = (self._unread.rfind(b"\n") + 1) or (self._unread.rfind(b"\r") + 1)
@@ -145,22 +148,23 @@ class RowFeed(Feed):
         """Whether the layout is known. It may take a preamble and some rows to show."""
         first = lines.splitlines(keepends=True)[: 2 * HEAD_LINES]
         is_last_try = self.has_ended or len(first) >= 2 * HEAD_LINES
+        head = b"".join(first)
+        if self._readers and not has_header(head, self._read_for[self.names[0]]):
+            # The next file goes on as the last did.
+            self._is_deciding = not (is_last_try or is_urgent or len(first) > _ROWS_TO_DECIDE)
+            return not self._is_deciding
         try:
-            readers = self._readers_for(head := b"".join(first))
+            readers = self._readers_for(head)
         except DataError as error:
-            if is_last_try and not self._readers:
+            if is_last_try:
                 raise
-            if is_urgent and len(first) >= _ROWS_TO_DECIDE and not self._readers:
+            if is_urgent and len(first) >= _ROWS_TO_DECIDE:
                 self._warn(f"{error}. Waiting for more lines")
-            self._is_deciding = not is_last_try
-            return is_last_try
-        one = next(iter(readers.values()))
-        if one.rows_seen < (3 if is_urgent else _ROWS_TO_DECIDE) and not is_last_try:
             return False
-        if one.has_header or not self._readers:  # or else the next file goes on as the last did
+        rows = min(reader.rows_seen for reader in readers.values())
+        if rows >= (3 if is_urgent else _ROWS_TO_DECIDE) or is_last_try:
             self._use(readers, head)
-        self._is_deciding = False
-        return True
+        return not self._is_deciding
 
     def _renew_readers(self) -> None:
         try:
@@ -173,7 +177,7 @@ class RowFeed(Feed):
 
     def _use(self, readers: dict[str, LineReader], head: bytes) -> None:
         self._readers, self._head, self.names = readers, head, list(readers)
-        self._read_for = self._stream.modalities
+        self._read_for, self._is_deciding = self._stream.modalities, False
 
     def _readers_for(self, head: bytes) -> dict[str, LineReader]:
         readers, errors = {}, [DataError(f"{self.title}: the model has no signal for it")]

@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator
-from enum import Enum, auto
+from dataclasses import dataclass
 from pathlib import Path
 
 from fedweave_core.errors import DataError, SettingsError
@@ -17,12 +17,14 @@ _LOOK_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 
 
-class Mark(Enum):
-    BEGINS_ANEW = auto()  # another file of the same name follows, or a port that has come back
-    SKIPS = auto()  # what came so far is old, and serves only to show the layout
+@dataclass(frozen=True)
+class Restart:
+    """Another file of the same name follows, or a port that has come back."""
+
+    old_lines: bytes = b""  # of that file, which serve only to show its layout
 
 
-def arriving_bytes(address: str, *, baud: int | None, from_end: bool) -> Iterator[bytes | Mark]:
+def arriving_bytes(address: str, *, baud: int | None, from_end: bool) -> Iterator[bytes | Restart]:
     """A pipe ends when its writer closes it. A port and a file never do."""
     if address == STDIN:
         return _until_closed(0)
@@ -43,7 +45,7 @@ def _pipe(path: Path) -> Iterator[bytes]:
         yield from _until_closed(pipe.fileno())
 
 
-def _port(path: Path, baud: int | None) -> Iterator[bytes | Mark]:
+def _port(path: Path, baud: int | None) -> Iterator[bytes | Restart]:
     """Opened again when it has been unplugged."""
     import termios
     import tty
@@ -72,18 +74,18 @@ def _port(path: Path, baud: int | None) -> Iterator[bytes | Mark]:
                 raise
         if is_there:
             log.warning("%s is gone. Waiting for it to come back.", path)
-            yield Mark.BEGINS_ANEW
+            yield Restart()
         is_there = False
         time.sleep(_RETRY_SECONDS)
 
 
-def _growing(path: Path, from_end: bool) -> Iterator[bytes | Mark]:
+def _growing(path: Path, from_end: bool) -> Iterator[bytes | Restart]:
     """Follows the name, when a logger rotates the file or empties it."""
     while True:
         with path.open("rb", buffering=0) as file:
             if from_end:
                 head, from_end = file.read(_BYTES_AT_ONCE), False
-                yield from (head[: head.rfind(b"\n") + 1], Mark.SKIPS)
+                yield Restart(head[: head.rfind(b"\n") + 1])
                 start = file.seek(max(0, file.seek(0, os.SEEK_END) - _BYTES_AT_ONCE))
                 file.seek(start + file.read().rfind(b"\n") + 1)
             while True:
@@ -92,7 +94,8 @@ def _growing(path: Path, from_end: bool) -> Iterator[bytes | Mark]:
                 if is_replaced:
                     break
                 time.sleep(_LOOK_SECONDS)
-        yield Mark.BEGINS_ANEW
+                yield b""  # lets the reader give up
+        yield Restart()
 
 
 def _is_replaced(path: Path, descriptor: int) -> bool:

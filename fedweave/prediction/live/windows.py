@@ -78,9 +78,8 @@ class LiveWindows:
         assert isinstance(buffer, RowBuffer)
         stamps, values = buffer.stamped(times, values)
         if len(stamps):
-            buffer.add(
-                stamps + self._offset(name, stamps[0], stamps[-1], times is not None), values
-            )
+            offset = self._offset(name, stamps[0], stamps[-1] + buffer.step, times is not None)
+            buffer.add(stamps + offset, values)
 
     def add_pieces(self, name: str, pieces: Sequence["Piece"]) -> None:
         buffer = self._sensor(name).buffer

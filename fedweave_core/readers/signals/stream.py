@@ -48,7 +48,7 @@ class LineReader:
         self._epoch = recording.ticks.epoch(self._unit or 1) if recording.ticks else 0.0
         self._lines_read = self._rows_read = 0
         self._last_stamp, self._turns = np.zeros(0), 0.0
-        self.has_header, self.columns = layout.has_header, self._choice.channels
+        self.columns = self._choice.channels
         self.rows_seen = len(rows.values)  # in the first lines: ten make the decision safe
 
     def read(self, lines: str | bytes) -> Batch:
@@ -77,6 +77,14 @@ class LineReader:
         counted = unwrapped(joined, self._step)[-len(ticks) :] + self._turns
         self._last_stamp, self._turns = ticks[-1:], round(counted[-1] - ticks[-1])
         return counted
+
+
+def has_header(first_lines: str | bytes, modality: Modality) -> bool:
+    """True too while the lines hold no table yet."""
+    try:
+        return find_layout(_text(first_lines).split("\n"), Dialect.of(modality)).has_header
+    except ValueError:
+        return True
 
 
 def _text(lines: str | bytes) -> str:

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import fedweave
 from fedweave.cli import app
 from fedweave.prediction.answers import NO_CLASS, Answers
+from fedweave.prediction.inputs import read_inputs
 from fedweave.prediction.loose_files import is_manifest, rows_of_files
 from fedweave.prediction.timeline import steadiest_labels, stretches
 from fedweave_core.errors import DataError, SettingsError
@@ -104,6 +105,18 @@ def test_a_folder_gives_a_row_for_each_file(run, tmp_path):
         [str(tmp_path / "b.csv"), "slow"],
         [str(tmp_path / "sub/a.csv"), "fast"],
     ]
+
+
+def test_sensors_with_the_same_channels_are_told_by_the_headings_prefix(tmp_path):
+    (file := tmp_path / "1.csv").write_text("t,gyro_x,gyro_y,Acc X (g),Acc Y (g)\n0,1,2,3,4\n")
+    table, _ = read_inputs(file, signals(acc="xy", gyro="xy"))
+    assert [table.cells[name][0].tolist() for name in ("acc", "gyro")] == [[[3, 4]], [[1, 2]]]
+
+
+def test_a_file_without_a_header_is_not_given_to_two_sensors(tmp_path):
+    (file := tmp_path / "1.csv").write_text("1.5,2\n3,1\n")
+    with pytest.raises(DataError, match="could be from acc or gyro"):
+        read_inputs(file, signals(acc="xy", gyro="uv"))
 
 
 def signals(**channels):
