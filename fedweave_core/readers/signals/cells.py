@@ -37,6 +37,7 @@ class Column:
     kind: ColumnKind = "numbers"
     prefix: str = field(default="", compare=False)  # as in `ax:0.5`
     suffix: str = field(default="", compare=False)
+    is_empty: bool = field(default=False, compare=False)  # in the rows that it was judged by
     decimal: DecimalMark | None = field(default=None, compare=False)
     date_order: DateOrder | None = field(default=None, compare=False)
 
@@ -44,7 +45,7 @@ class Column:
         """NaN for a blank cell, and None for one that is not of this column's kind."""
         try:
             if self.kind == "times":
-                return parse_time(cell, self.date_order)
+                return parse_time(cell.strip("'"), self.date_order)
             return parse_number(self.bare(cell), self.decimal)
         except ValueError:
             return math.nan if is_blank(cell) else None
@@ -123,7 +124,7 @@ def describe_column(cells: Sequence[str]) -> Column:
     measured = {cell for cell in given if re.search(r"\d[.,]\d|^0x", cell)}
     if len(measured) > max(1, len(given) // 2):
         return Column(kind="garbled")
-    return Column(kind="words") if given else _NUMBERS
+    return Column(kind="words") if given else Column(is_empty=True)
 
 
 def _form(cell: str) -> Form:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import NamedTuple
 
 from fedweave_core.readers.signals.cells import Column, Splitter, is_blank
@@ -29,6 +29,7 @@ class TopLines:
 
     def __init__(self, lines: Sequence[str], splitter: Splitter, columns: Sequence[Column]) -> None:
         self._lines, self._splitter, self._columns = lines, splitter, columns
+        self._filled = [c.kind in ("numbers", "times") and not c.is_empty for c in columns]
         self._values: dict[int, list[float | None]] = {}
 
     def cells(self, line: int) -> list[str]:
@@ -38,7 +39,9 @@ class TopLines:
         """Of the columns that hold numbers or times."""
         if line not in self._values:
             pairs = zip(self._columns, self.cells(line), strict=False)
-            self._values[line] = [c.read(x) for c, x in pairs if c.kind in ("numbers", "times")]
+            self._values[line] = [
+                column.read(cell) for column, cell in compress(pairs, self._filled)
+            ]
         return self._values[line]
 
     def count_numbers(self, line: int) -> int:

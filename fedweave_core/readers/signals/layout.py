@@ -117,7 +117,8 @@ def find_layout(lines: Sequence[str], dialect: Dialect, last_lines: Sequence[str
 def _columns(rows: Sequence[Sequence[str]]) -> tuple[list[Column], int]:
     """As these rows have them, and the fewest cells of a row that is whole."""
     counts = Counter(map(len, rows))
-    sizes = [size for size in counts if 3 * counts[size] >= max(counts.values())] or [0]
+    most = max(counts.values(), default=0)
+    sizes = [size for size in counts if counts[size] >= min(most, max(3, most / 3))] or [0]
     if max(counts, default=0) > MAX_COLUMNS:
         raise ValueError(_TOO_WIDE)
     cells = list(zip_longest(*rows, fillvalue=""))[: max(sizes)]

@@ -160,6 +160,20 @@ LAYOUTS = {
         "ch1,ch2,ch3",
         50,
     ),
+    "Tektronix with its settings beside the rows": (
+        written("", ",,,{t:e},{x},{y},{z},")
+        .replace(",,,", "Record Length,120,,", 1)
+        .replace(",,,", "Source,CH1,,", 1),
+        NUMBERS,
+        50,
+    ),
+    "PhysioNet": (
+        written(
+            "'Elapsed time',x,y,z\n'hh:mm:ss.mmm','mV','mV','mV'\n", "'0:{t:06.3f}',{x},{y},{z}"
+        ),
+        XYZ,
+        50,
+    ),
     "Keysight": (
         written("x-axis,1,2,3\nsecond,Volt,Volt,Volt\n", "{t:+E},{x:+E},{y:+E},{z:+E}"),
         NUMBERS,
