@@ -45,43 +45,41 @@ def judge(
 
     A faulty sensor counts as lying at the limit, so that the sound ones decide.
     """
-    distances = np.zeros((*present.shape, len(spec.classes)), np.float32)
-    excess, judged = np.zeros(present.shape), present & [name in sensors for name in spec.sensors]
+    excess, total = np.zeros(present.shape), np.zeros((len(raw), len(spec.classes)), np.float32)
+    judged, known = np.zeros(len(raw)), np.zeros(len(spec.classes), bool)
     for index, (name, columns) in enumerate(spec.columns.items()):
-        if (rows := judged[:, index]).any():
-            excess[rows, index], distances[rows, index] = measure(sensors[name], raw[rows, columns])
+        if own := sensors.get(name):
+            has, known = present[:, index], known | own.known
+            beyond, distances = measure(own, raw[:, columns])
+            distances[beyond > 1] = 1
+            excess[:, index], judged = np.where(has, beyond, 0), judged + has
+            np.add(total, distances, out=total, where=has[:, None])
     faulty = excess > 1
-    distances[faulty] = 1
-    known = np.any([own.known for own in sensors.values()], axis=0)
-    with np.errstate(invalid="ignore"):
-        farness = excess.clip(max=1).sum(1) / judged.sum(1)
-        if known.any():
-            farness = distances.sum(1)[:, known].min(1) / judged.sum(1)
-    all_faulty = faulty.any(1) & (faulty == present).all(1)
+    farness = total[:, known].min(1) if known.any() else np.minimum(excess, 1).sum(1)
+    farness = farness / np.where(judged, judged, np.nan)
     far = farness > 1
-    farness[all_faulty] = excess[all_faulty].max(1)
+    if faulty.any():
+        all_faulty = faulty.any(1) & (faulty == present).all(1)
+        farness[all_faulty] = excess[all_faulty].max(1)
     return Judgement(1 / (1 + farness), faulty, far)
 
 
 def measure(own: Familiar, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's excess, and its distance from each class, both in units of their limits."""
     with np.errstate(over="ignore"):
-        scaled = ((features - own.mean) * own.factor).clip(-_FARTHEST, _FARTHEST)
-    beyond = (np.maximum(scaled - own.high, own.low - scaled) - MARGIN).clip(0, MOST_EXCESS)
-    excess = _squares(beyond) / beyond.shape[1]
+        scaled = _within_bounds((features - own.mean) * own.factor, -_FARTHEST, _FARTHEST)
+    beyond = np.maximum(scaled - own.high, own.low - scaled) - MARGIN
+    excess = _squares(_within_bounds(beyond, 0, MOST_EXCESS)) / (beyond.shape[1] * own.limits[0])
 
     scaled -= own.centre
-    along, between = scaled @ own.directions, scaled @ own.axes
-    rest = own.precisions[-1]
+    along, between, rest = scaled @ own.directions, scaled @ own.axes, own.precisions[-1]
     whole = rest * _squares(scaled) + np.square(along) @ (own.precisions[:-1] - rest)
-    off_axes = (whole - _squares(between)).clip(0)[:, None]
-    on_axes = (_squares(between)[:, None] - 2 * between @ own.places.T + _squares(own.places)).clip(
-        0
-    )
-    distances = np.sqrt(on_axes) * np.sqrt(on_axes + off_axes)
-    if own.known.any():  # another sensor may know a class that this one lacks
+    length = _squares(between)[:, None]
+    on_axes = np.maximum(length - 2 * between @ own.places.T + _squares(own.places), 0)
+    distances = np.sqrt(on_axes) * np.sqrt(on_axes + np.maximum(whole[:, None] - length, 0))
+    if 0 < np.count_nonzero(own.known) < len(own.known):  # another sensor may know such a class
         distances[:, ~own.known] = distances[:, own.known].min(1, keepdims=True)
-    return excess / own.limits[0], distances / own.limits[1]
+    return excess, distances / own.limits[1]
 
 
 def describe(
@@ -199,6 +197,11 @@ def _within(moments: Moments, factor: np.ndarray, known: np.ndarray) -> np.ndarr
     sums = moments.sums[known]
     scatter = moments.products - sums.T @ (sums / moments.counts[known, None])
     return scatter * np.outer(factor, factor / moments.counts.sum())
+
+
+def _within_bounds(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """In place. For one sample, `clip` spends most of its time on its arguments."""
+    return np.minimum(np.maximum(values, low, out=values), high, out=values)
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:

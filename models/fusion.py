@@ -52,12 +52,17 @@ def numpy_logits(
     spec: ModelSpec, weights: np.ndarray, features: np.ndarray, present: np.ndarray
 ) -> np.ndarray:
     """What the network with these flat weights makes of scaled features."""
-    if not (len(features) and weights[last_layer(spec)].any()):  # as where the start won
+    if not len(features) or is_silent(spec, weights):
         return np.zeros((len(features), len(spec.classes)), np.float32)
     ops = Ops(weights)
     projections = [ops.linear(s.features, spec.tokens * spec.width) for s in spec.sensors.values()]
     fusion = Fusion(spec, ops)
     return fusion(fusion.project(projections, features, present), present)[0]
+
+
+def is_silent(spec: ModelSpec, weights: np.ndarray) -> bool:
+    """Whether the network adds nothing to the start, as where that won."""
+    return not weights[last_layer(spec)].any()
 
 
 def last_layer(spec: ModelSpec) -> slice:

@@ -17,6 +17,7 @@ from fedweave_core.stored.personal_file import Personal
 from models.classifier import Classifier, side_by_side
 from models.extractors import Extractor
 from models.familiarity import judge, with_limits
+from models.fusion import is_silent
 from models.heads.ops import softmax
 from models.personal import personal_logits
 
@@ -40,6 +41,7 @@ class Predictor:
         self.classes, self.modalities = stored.spec.classes, stored.spec.modalities
         self.sensors = {name: own.modality for name, own in stored.spec.sensors.items()}
         self._classifier = Classifier(stored.spec, stored.start)
+        self._has_network = not all(is_silent(stored.spec, w) for w in stored.models.values())
         self._familiar = with_limits(stored.familiar, personal.limits if personal else {})
 
     @cached_property
@@ -81,8 +83,12 @@ class Predictor:
         logits = np.zeros((len(raw), len(self.classes)), np.float32)
         for first in range(0, len(raw), SAMPLES_AT_ONCE):
             rows = slice(first, first + SAMPLES_AT_ONCE)
-            encoded = self._classifier.encode(raw[rows], present[rows])
-            logits[rows] = self._classifier.logits(self.stored.models, encoded)
+            if self._has_network:
+                encoded = self._classifier.encode(raw[rows], present[rows])
+                logits[rows] = self._classifier.logits(self.stored.models, encoded)
+            else:
+                start = self._classifier.start
+                logits[rows] = start.logits(start.opinions(raw[rows], present[rows]), present[rows])
             if self.personal:
                 logits[rows] = personal_logits(
                     self.personal, self.stored.spec, logits[rows], raw[rows], present[rows]

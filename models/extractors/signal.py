@@ -8,7 +8,7 @@ feature scaling that devices agree on undoes that.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 
 import numpy as np
 from pydantic import Field
@@ -93,24 +93,24 @@ def _convolve(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each kernel's mean absolute response, and how far its energy leans to the positive side."""
     count, channels, steps = signal.shape
-    reach = _TAPS // 2 * max_dilation
+    reach, dilations = _TAPS // 2 * max_dilation, _dilations(max_dilation)
     padded = signal.take(_reflected(steps, reach), axis=-1)
-    *outer, step = padded.strides
+    # For each place in the padding, the stretch that begins there.
+    stretches = np.ndarray(
+        (count, channels, 2 * reach + 1, steps), np.float32, padded, 0, (*padded.strides, 4)
+    )
+    kernels, size = _banks(channels, max_dilation, smooth), max(1, _STEPS_AT_ONCE // 8 // steps)
     sums = np.zeros((3, count, _DILATIONS, _KERNELS))
-    for index, dilation in enumerate(_dilations(max_dilation)):
-        kernels = _kernels(channels, dilation, smooth)
-        for first in range(0, steps, _STEPS_AT_ONCE):
-            length = min(_STEPS_AT_ONCE, steps - first)
-            offset = (first + reach - _TAPS // 2 * dilation) * step
-            shape, strides = (count, channels, _TAPS, length), (*outer, dilation * step, step)
-            taps = np.ndarray(shape, np.float32, padded, offset, strides).copy()
-            response = kernels @ taps.reshape(count, -1, length)
-            absolute = np.abs(response)
-            sums[:, :, index] += (
-                np.einsum("nkt->nk", absolute),
-                _dot(response, absolute),
-                _dot(response, response),
-            )
+    for row, first in product(range(0, count, size), range(0, steps, _STEPS_AT_ONCE)):
+        some = stretches[row : row + size, ..., first : first + _STEPS_AT_ONCE]
+        taps = np.empty((len(some), _DILATIONS, channels, _TAPS, some.shape[-1]), np.float32)
+        for index, dilation in enumerate(dilations):
+            taps[:, index] = some[:, :, reach - _TAPS // 2 * dilation :: dilation][:, :, :_TAPS]
+        response = kernels @ taps.reshape(len(some), _DILATIONS, -1, some.shape[-1])
+        absolute, own = np.abs(response), sums[:, row : row + size]
+        own[0] += np.einsum("...t->...", absolute)
+        own[1] += _dot(response, absolute)
+        own[2] += _dot(response, response)
     absolute, signed_energy, energy = sums / steps
     return absolute, signed_energy / (energy + 1e-8)  # rounding noise has no side
 
@@ -126,6 +126,10 @@ def _reflected(steps: int, reach: int) -> np.ndarray:
 
 
 @cache
+def _banks(channels: int, max_dilation: int, smooth: bool) -> np.ndarray:
+    return np.stack([_kernels(channels, own, smooth) for own in _dilations(max_dilation)])
+
+
 def _kernels(channels: int, dilation: int, smooth: bool) -> np.ndarray:
     random = np.random.RandomState([channels, dilation, smooth])  # this stream is frozen for good
     weights = random.standard_normal((_KERNELS, channels, _TAPS))
@@ -199,7 +203,7 @@ def _lags(longest: int) -> list[int]:
 
 
 def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("nkt,nkt->nk", left, right)
+    return np.einsum("...t,...t->...", left, right)
 
 
 def _mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
