@@ -10,7 +10,7 @@ from fedweave_core.samples import Cell, MediaFile, SampleTable
 
 # Of what training had. `docs/results.md` shows where the answers turn wrong.
 LEAST_LENGTH = 0.4
-LEAST_RATE = 0.45
+LEAST_RATE = 0.3
 
 
 def unfit_cells(table: SampleTable, sensors: Mapping[str, Sensor]) -> dict[int, dict[str, str]]:
