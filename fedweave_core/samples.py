@@ -84,3 +84,8 @@ class SampleTable:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+
+def is_flat(steps: np.ndarray) -> bool:
+    """Whether a signal is constant in every channel, as that of a dead sensor is."""
+    return bool((steps == steps[0]).all())

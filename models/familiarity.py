@@ -19,7 +19,7 @@ DIRECTIONS = 64
 SAMPLES_PER_DIRECTION = 5  # with fewer, the directions would be those of single samples
 RIDGE = 0.3  # added to a standardised feature's variance within a class
 LEAST_LIMITS = np.array([0.18, 8.0])  # the distance's in those of a usual training sample
-HEADROOM = np.array([2.5, 2.0])  # over the fleet's own samples
+HEADROOM = np.array([2.5, 3.0])  # over the fleet's own samples
 OWN_HEADROOM = np.array([1.25, 1.25])  # over one device's
 TAIL = 0.01  # the share of those that may lie beyond
 

@@ -14,7 +14,7 @@ from fedweave_core.modality import set_members, set_name
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.protocol.declaration import Declaration, Device
 from fedweave_core.protocol.model_spec import Recordings, Sensor
-from fedweave_core.samples import SampleTable, Split
+from fedweave_core.samples import SampleTable, Split, is_flat
 from fedweave_core.settings import Settings
 
 
@@ -33,7 +33,7 @@ def declare(
             modality=modalities[name],
             features=features.values[name].shape[1],
             fingerprint=features.fingerprints[name],
-            recordings=_recordings(held.table, name),
+            recordings=None if settings.privacy_epsilon else _recordings(held.table, name),
         )
         for features in (extracted, splits["train"].features)
         for name, present in features.present.items()
@@ -61,7 +61,10 @@ def declare(
 def _recordings(table: SampleTable, name: str) -> Recordings | None:
     if name not in table.modalities or (modality := table.modalities[name]).kind != "signal":
         return None
-    steps = sorted(len(cell) for cell in table.cells[name] if isinstance(cell, np.ndarray))
+    cells = [cell for cell in table.cells[name] if isinstance(cell, np.ndarray) and cell.size]
+    if not cells:
+        return None
+    steps, some = sorted(map(len, cells)), cells[:: len(cells) // 2000 + 1]
     rates = sorted(filter(None, table.recorded_rates.get(name, ())))
     # In two digits, since the exact rate of a clock would tell one device from another.
     slowest = float(f"{rates[len(rates) // 50]:.2g}") if rates else math.inf
@@ -69,6 +72,7 @@ def _recordings(table: SampleTable, name: str) -> Recordings | None:
         usual_steps=steps[len(steps) // 2],
         fewest_steps=steps[len(steps) // 50],
         lowest_rate=modality.rate and min(modality.rate, slowest),
+        can_be_flat=200 * sum(map(is_flat, some)) > len(some),
     )
 
 

@@ -1,4 +1,4 @@
-"""Recordings that are too short or too coarse for a model, going by what they themselves show."""
+"""Recordings that are too short, coarse or flat for a model, as they themselves show."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedweave_core.protocol.model_spec import Sensor
-from fedweave_core.samples import Cell, MediaFile, SampleTable
+from fedweave_core.samples import Cell, MediaFile, SampleTable, is_flat
 
 # Of what training had. `docs/results.md` shows where the answers turn wrong.
 LEAST_LENGTH = 0.4
@@ -19,21 +19,30 @@ def unfit_cells(table: SampleTable, sensors: Mapping[str, Sensor]) -> dict[int, 
     for name, sensor in sensors.items():
         rates = table.recorded_rates.get(name)
         for row, cell in enumerate(table.cells[name]):
-            if fault := _too_short(cell, sensor) or (rates and _too_slow(rates[row], cell, sensor)):
+            fault = _too_short(cell, sensor) or _dead(cell, sensor)
+            if fault := fault or (rates and _too_slow(rates[row], cell, sensor)):
                 faults[row][name] = f"{name} {fault}"
     return dict(faults)
 
 
 def _too_short(cell: Cell, sensor: Sensor) -> str:
-    window = sensor.modality.window
-    if isinstance(cell, np.ndarray) and (trained := sensor.recordings):
-        if len(cell) < LEAST_LENGTH * trained.fewest_steps:
-            return f"is too short: {len(cell)} steps, where {trained.usual_steps} are usual"
-    elif isinstance(cell, MediaFile) and window and cell.end is not None:
-        seconds, usual = cell.end - (cell.start or 0), float(str(window).removesuffix("s"))
-        if seconds < LEAST_LENGTH * usual:
-            return f"is too short: {seconds:.3g} s, where {usual:g} s are usual"
+    """Against the training samples or, where the model does not know those, its window."""
+    window, rate, trained = sensor.modality.window, sensor.modality.rate, sensor.recordings
+    seconds = float(str(window or 0).removesuffix("s"))
+    if isinstance(cell, np.ndarray) and sensor.modality.kind == "signal":
+        steps = window if isinstance(window, int) else round(seconds * (rate or 0))
+        fewest, usual = (trained.fewest_steps, trained.usual_steps) if trained else (steps, steps)
+        if len(cell) < LEAST_LENGTH * fewest:
+            return f"is too short: {len(cell)} steps, where {usual} are usual"
+    elif isinstance(cell, MediaFile) and cell.end is not None:
+        if (own := cell.end - (cell.start or 0)) < LEAST_LENGTH * seconds:
+            return f"is too short: {own:.3g} s, where {seconds:g} s are usual"
     return ""
+
+
+def _dead(cell: Cell, sensor: Sensor) -> str:
+    varies = sensor.recordings and not sensor.recordings.can_be_flat
+    return "is constant" if varies and isinstance(cell, np.ndarray) and is_flat(cell) else ""
 
 
 def _too_slow(rate: float | None, cell: Cell, sensor: Sensor) -> str:

@@ -15,11 +15,12 @@ MAX_FEATURES = 65_536
 
 
 class Recordings(Record):
-    """What a signal's training samples were like, the rarest fiftieth aside."""
+    """What a signal's samples in the fleet are like, rare ones aside."""
 
     usual_steps: int = Field(gt=0)
     fewest_steps: int = Field(gt=0)
     lowest_rate: float | None = None  # at which they were recorded; at most the modality's own
+    can_be_flat: bool  # constant in every channel
 
     @classmethod
     def of_all(cls, some: Sequence[Self]) -> Self:
@@ -27,6 +28,7 @@ class Recordings(Record):
             usual_steps=median_low(own.usual_steps for own in some),
             fewest_steps=min(own.fewest_steps for own in some),
             lowest_rate=min((own.lowest_rate for own in some if own.lowest_rate), default=None),
+            can_be_flat=any(own.can_be_flat for own in some),
         )
 
 

@@ -30,11 +30,19 @@ def spoiled(columns, fault, seconds=2):
 def test_faulty_sensors_get_no_class_and_one_is_set_aside(wrist, fault):
     both, one = (answer(wrist, spoiled(columns, fault)) for columns in (ACC + GYRO, GYRO))
     assert both["prediction"] == "" and both["familiarity"] < 0.5
-    assert both["reason"] == "acc is unlike any in training; gyro is unlike any in training"
+    cause = "is constant" if fault == "constant" else "is unlike any in training"
+    assert both["reason"] == f"acc {cause}; gyro {cause}"
     assert np.isnan(both["probability_fast"])
-    assert one["reason"] == "set aside: gyro is unlike any in training"
+    assert one["reason"] == f"set aside: gyro {cause}"
     alone = answer(wrist, recording(("fast", 2), seed=99)[HEADINGS[:3]].assign(gx=0.3, gy=0.3))
     assert one["prediction"] == "fast" and one["probability_fast"] == alone["probability_fast"]
+
+
+def test_a_sensor_that_often_rests_may_be_constant(tmp_path):
+    door = [np.r_[np.zeros(20), np.arange(20) * (n % 2) * n] for n in range(60)]
+    rows = [{"label": n % 2, "door": own} for n, own in enumerate(door)]
+    run = fedweave.run(data=rows, modalities={"door": "signal"}, devices=2, rounds=0, out=tmp_path)
+    assert fedweave.load(run.folder).predict({"door": door[0]})["prediction"][0] == "0"
 
 
 def test_declining_can_be_switched_off(wrist_run):

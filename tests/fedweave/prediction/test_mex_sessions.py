@@ -43,6 +43,8 @@ def test_smoothing_is_right_as_often_as_single_windows_in_few_stretches(public_d
     found = []
     for signal, labels in (session(tmp_path, p, seed) for p in (9, 10) for seed in range(5)):
         windows, smooth = model.timeline(signal, smooth=False), model.timeline(signal)
+        live = model.stream().push(signal)
+        assert [own[:3] for own in live] == list(windows.iloc[:, :3].itertuples(False))
         time, centres = np.arange(len(labels)) / RATE, (windows["start"] + windows["end"]) / 2
         nearest = windows["prediction"].to_numpy()[
             abs(time[:, None] - centres.to_numpy()).argmin(1)

@@ -77,7 +77,9 @@ def measured(rows, rates, folder):
     return found
 
 
-def test_faults_are_declined_new_people_are_not_and_unknown_classes_stand_out(public_data, tmp_path):
+def test_faults_are_declined_new_people_are_not_and_unknown_classes_stand_out(
+    public_data, tmp_path
+):
     sets = {
         "demo": built_in(dataset="watch"),
         "uci-har": built_in(dataset="uci-har", data=public_data / "uci-har.zip"),
