@@ -17,10 +17,10 @@ def unfit_cells(table: SampleTable, sensors: Mapping[str, Sensor]) -> dict[int, 
     """What is wrong, by sample and then by sensor."""
     faults: dict[int, dict[str, str]] = defaultdict(dict)
     for name, sensor in sensors.items():
-        rates = table.recorded_rates.get(name)
-        for row, cell in enumerate(table.cells[name]):
-            fault = _too_short(cell, sensor) or _dead(cell, sensor)
-            if fault := fault or (rates and _too_slow(rates[row], cell, sensor)):
+        rates = table.recorded_rates.get(name, [None] * len(table))
+        for row, (cell, rate) in enumerate(zip(table.cells[name], rates, strict=True)):
+            fault = _too_short(cell, sensor) or _dead(cell, sensor) or _too_slow(rate, cell, sensor)
+            if fault:
                 faults[row][name] = f"{name} {fault}"
     return dict(faults)
 
@@ -35,7 +35,8 @@ def _too_short(cell: Cell, sensor: Sensor) -> str:
         if len(cell) < LEAST_LENGTH * fewest:
             return f"is too short: {len(cell)} steps, where {usual} are usual"
     elif isinstance(cell, MediaFile) and cell.end is not None:
-        if (own := cell.end - (cell.start or 0)) < LEAST_LENGTH * seconds:
+        own = cell.end - (cell.start or 0)
+        if own < LEAST_LENGTH * seconds:
             return f"is too short: {own:.3g} s, where {seconds:g} s are usual"
     return ""
 

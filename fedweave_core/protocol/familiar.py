@@ -5,7 +5,7 @@ import numpy as np
 from fedweave_core.protocol.record import NdArray, Record
 
 # The fleet counts its samples between these multiples of a sensor's least limits.
-EDGES = 2.0 ** np.arange(-1.5, 12, 0.25)
+EDGES = 2.0 ** np.arange(-1.75, 12, 0.25)
 
 
 class Familiar(Record):
