@@ -140,8 +140,9 @@ def test_the_extractor_feeds_a_run(workplace):
     assert result.summary["macro_f1"] > 0.9
 
 
-def test_the_head_learns_and_predicts(workplace):
-    head, data = plug_in(r"class (\w+)\(Head\)"), write_manifest(Path("toy.csv"))
+@pytest.mark.parametrize("base", ["PortableHead", "Head"])
+def test_the_head_learns_and_predicts(workplace, base):
+    head, data = plug_in(rf"class (\w+)\({base}\)"), write_manifest(Path("toy.csv"))
     settings = {"modalities": {"wrist": "vector", "ankle": "vector"}, "devices": 3, "rounds": 5}
     fedweave.run(data=data, head=head, start="random", out="run", **settings)
     table = fedweave.load("run").predict(data)
