@@ -50,9 +50,10 @@ def read_labelled(
     If it has a `split` column, `splits` says which rows are wanted. None takes them all.
     """
     sought = Wanted.by_model(spec)
-    sheet = without_stray_rows(open_labelled(source, sought), spec.classes)
-    labels = np.array(read_labels(sheet, spec.classes, class_key(spec.classes)))
-    table, given = samples_for_model(sheet, sought.modalities), given_splits(sheet)
+    with open_labelled(source, sought) as opened:
+        sheet = without_stray_rows(opened, spec.classes)
+        labels = np.array(read_labels(sheet, spec.classes, class_key(spec.classes)))
+        table, given = samples_for_model(sheet, sought.modalities), given_splits(sheet)
     rows = np.array(table.source_rows or range(len(table)), int)
     wanted = _wanted(np.array(given)[rows], splits, sheet) if given else np.arange(len(rows))
     features, rows = extract_features(table, wanted.tolist(), models_dir=models_dir), rows[wanted]

@@ -30,3 +30,11 @@ class LabelledFeatures:
     owners: np.ndarray  # the number of each sample's device
     digests: np.ndarray  # uint64, of each sample's content
     groups: np.ndarray  # a number for each sample's group, or else its recording, or else itself
+    # Of wide tables with empty cells: each device's own means, by its number. They stay here.
+    own_means: dict[str, dict[int, np.ndarray]] = field(default_factory=dict)
+
+
+def column_means(values: np.ndarray, least: int = 1) -> np.ndarray:
+    """Without the empty cells of a wide table. NaN for a column with under `least` values."""
+    counts = (~np.isnan(values)).sum(0)
+    return np.nansum(values, 0, float) / np.where(counts >= least, counts, np.nan)

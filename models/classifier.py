@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from fedweave_core.errors import DataError
-from fedweave_core.features import Features
+from fedweave_core.features import Features, column_means
 from fedweave_core.modality_sets import nearest_model
 from fedweave_core.progress import log
 from fedweave_core.protocol.model_spec import ModelSpec, Sensor
@@ -15,6 +15,8 @@ from fedweave_core.protocol.start import Start
 from models.fusion import numpy_logits
 from models.heads.ops import Array
 from models.linear_start import LinearStart
+
+_FEWEST_FOR_A_MEAN = 5
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,16 @@ def side_by_side(features: Features, spec: ModelSpec) -> tuple[np.ndarray, np.nd
 
 def _fill_gaps(name: str, sensor: Sensor, raw: np.ndarray, present: np.ndarray) -> None:
     """An empty cell of a wide table counts as its column's mean in training, which says nothing."""
-    gaps = np.isnan(raw)
-    if sensor.usual:
-        np.copyto(raw, np.array(sensor.usual, np.float32), where=gaps)
-    elif (rows := gaps.any(1)).any():
-        raw[rows], present[rows] = 0, False
+    if not (gaps := np.isnan(raw)).any():
+        return
+    np.copyto(raw, sensor.usual or column_means(raw[present], _FEWEST_FOR_A_MEAN), where=gaps)
+    if not sensor.usual:
+        lost = np.isnan(raw).any(1)
+        raw[lost], present[lost] = 0, False
         log.warning(
-            "'%s' counts as missing in %d samples that have empty cells. The columns' means are "
-            "private, to their only device or by `privacy-epsilon`, so fill those cells in.",
-            *(name, rows.sum()),
+            "The model has no means for the empty cells of '%s', as they are private. %d samples "
+            "take this input's own means, and %d lack '%s' as their column has too few values.",
+            *(name, gaps.any(1).sum() - lost.sum(), lost.sum(), name),
         )
 
 

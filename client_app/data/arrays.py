@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedweave_core.features import LabelledFeatures
+from fedweave_core.features import Features, LabelledFeatures
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.readers.names import class_key
 from models.classifier import side_by_side
@@ -48,7 +48,7 @@ def rows_by_owner(owners: np.ndarray) -> dict[int, np.ndarray]:
 
 def align(samples: LabelledFeatures, spec: ModelSpec, completed_trust: float) -> SampleArrays:
     """Order modalities and number classes as the model does."""
-    raw, present = side_by_side(samples.features, spec)
+    raw, present = side_by_side(_with_own_means(samples, spec), spec)
     trust = present.astype(np.float32)
     for name, completed in samples.features.completed.items():
         if name in spec.sensors:
@@ -62,3 +62,14 @@ def align(samples: LabelledFeatures, spec: ModelSpec, completed_trust: float) ->
         raw, trust, labels, samples.owners, samples.digests, samples.groups, unknown
     )
     return everything.select(present.any(1) & (labels >= 0))
+
+
+def _with_own_means(samples: LabelledFeatures, spec: ModelSpec) -> Features:
+    """Where the model has no means for a wide table's gaps, each device fills them by itself."""
+    values = dict(samples.features.values)
+    for name, means in samples.own_means.items():
+        if name in spec.sensors and not spec.sensors[name].usual:
+            values[name] = filled = values[name].copy()
+            for owner, rows in rows_by_owner(samples.owners).items():
+                filled[rows] = np.where(np.isnan(filled[rows]), means.get(owner, 0), filled[rows])
+    return replace(samples.features, values=values)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedweave_core.errors import DataError
-from fedweave_core.features import Features, LabelledFeatures
+from fedweave_core.features import Features, LabelledFeatures, column_means
 from fedweave_core.node_config import NodeConfig
 from fedweave_core.protocol.declaration import Declaration
+from fedweave_core.protocol.model_spec import Sensor
 from fedweave_core.protocol.split_choice import Instruction
 from fedweave_core.readers import read_samples
 from fedweave_core.samples import SampleTable
@@ -56,6 +57,7 @@ def as_hosted(
     held: HeldSamples,
     extracted: Features,
     training: LabelledFeatures,
+    settings: Settings,
     node: NodeConfig,
 ) -> Declaration:
     """A simulation adds what its report draws, and what tells a resumed run of changed data."""
@@ -69,7 +71,7 @@ def as_hosted(
     for (owner, label), count in sorted(Counter(pairs).items()):
         counts[held.fleet.names[owner]][label] = count
     devices = [d.model_copy(update={"class_counts": counts[d.name]}) for d in declaration.devices]
-    facts = {
+    facts: dict[str, object] = {
         "shares": node.num_partitions,
         "magnitude": _magnitude(held, extracted),
         "common_test": bool((held.fleet.owners[held.rows] < 0).any()),
@@ -77,7 +79,19 @@ def as_hosted(
         "test_groups": len(np.unique(held.groups[np.array(held.table.splits) == "test"])),
         "dropped_copies": 0 if node.partition_id else declaration.dropped_copies,
     }
+    if not settings.privacy_epsilon:
+        facts["sensors"] = _with_means(declaration.sensors, training.features)
     return declaration.model_copy(update={"devices": devices, **facts})
+
+
+def _with_means(sensors: dict[str, Sensor], training: Features) -> dict[str, Sensor]:
+    """For the gaps of a wide table that no census can measure. In a simulation they are at hand."""
+    sensors = dict(sensors)
+    for name, sensor in sensors.items():
+        if sensor.modality.columns and (present := training.present[name]).any():
+            means = np.nan_to_num(column_means(training.values[name][present]))
+            sensors[name] = sensor.model_copy(update={"usual": means.tolist()})
+    return sensors
 
 
 def _magnitude(held: HeldSamples, features: Features) -> float:

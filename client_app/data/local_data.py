@@ -7,7 +7,7 @@ import numpy as np
 
 from client_app.completion.training_data import complete
 from client_app.data.extraction import extract_features
-from client_app.data.gaps import without_gaps
+from client_app.data.gaps import own_means, without_gaps
 from client_app.data.hosting import as_hosted, held_samples
 from client_app.data.outliers import name_faulty_rows
 from client_app.data.self_description import declare
@@ -67,8 +67,11 @@ def gather(
         owners = held.fleet.owners[chosen]
         splits[split] = LabelledFeatures(own, labels[chosen], owners, digests, held.groups[chosen])
 
+    means = own_means(splits)
+    splits = {split: replace(own, own_means=means) for split, own in splits.items()}
+
     declaration = declare(held, features, splits, settings, node)
-    declaration = as_hosted(declaration, held, features, splits["train"], node)
+    declaration = as_hosted(declaration, held, features, splits["train"], settings, node)
     numbers = {name: number for number, name in enumerate(held.fleet.names)}
     hosted = {device.name: numbers[device.name] for device in declaration.devices}
     return LocalData(declaration, hosted, splits)

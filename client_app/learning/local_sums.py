@@ -15,6 +15,7 @@ from fedweave_core.protocol.policy import CLIP_DEVIATIONS
 from models.linear_start import unit_rows
 
 ROWS_AT_ONCE = 8192
+FEWEST_CELLS = 3
 
 
 def scale_sums(
@@ -26,6 +27,8 @@ def scale_sums(
         if len(rows) >= least:
             own = tamed(without_gaps(values[rows])).clip(-LARGEST_FEATURE, LARGEST_FEATURE)
             if (gaps := np.isnan(values[rows])).any():
+                # A column that is nearly empty in the fleet would show its few cells in the total.
+                gaps |= (~gaps).sum(0) < min(least, FEWEST_CELLS)
                 own[gaps] = 0
                 counts += weights[rows] @ ~gaps
             else:

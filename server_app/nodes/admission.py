@@ -26,7 +26,9 @@ def agree(declarations: Sequence[Declaration], settings: Settings) -> ModelSpec:
             alike = [offer for offer in offers if offer.fingerprint == usual]
             recordings = [offer.recordings for offer in alike if offer.recordings]
             pooled = Recordings.of_all(recordings) if recordings else None
-            sensors[name] = _with_usual_units(alike).model_copy(update={"recordings": pooled})
+            means = next((offer.usual for offer in alike if offer.usual), None)
+            facts = {"recordings": pooled, "usual": means}
+            sensors[name] = _with_usual_units(alike).model_copy(update=facts)
         else:
             log.warning("No training sample has '%s', so the model leaves it out.", name)
     if not sensors:

@@ -60,12 +60,47 @@ def test_a_gap_counts_as_the_training_mean_wherever_the_model_is_used(tmp_path, 
         model.evaluate((new.iloc[:, :6].to_numpy(), new["species"]))
 
 
-def test_under_a_privacy_budget_no_mean_is_kept_and_gaps_are_named(tmp_path, log):
+def holed(seed=0):
+    """No row is whole."""
+    table = plants(seed=seed, gaps=0)
+    return table.mask(np.eye(6, 7, dtype=bool)[np.arange(len(table)) // 2 % 6])
+
+
+def test_under_a_privacy_budget_no_mean_is_kept_and_no_row_is_lost(tmp_path):
     run = fedweave.run(
-        data=plants(), label="species", privacy_epsilon=50, out=tmp_path, **QUICK | {"rounds": 1}
+        data=holed(), label="species", privacy_epsilon=50, out=tmp_path, **QUICK | {"rounds": 1}
     )
-    assert StoredModel.read(run.folder).spec.sensors["features"].usual is None
-    assert "'features' counts as missing in" in log.text
+    model = fedweave.load(run.folder)
+    assert model.stored.spec.sensors["features"].usual is None
+    assert model.evaluate(holed())["samples"] == run.summary["test_samples"] > 40
+
+
+def test_a_simulation_of_one_device_keeps_its_means(tmp_path):
+    run = fedweave.run(data=holed(), label="species", out=tmp_path, **QUICK | {"devices": 1})
+    model = fedweave.load(run.folder)
+    assert run.summary["accuracy"] > 0.95
+    assert model.predict(holed(1)[1:2])["prediction"].tolist() == ["elm"]
+
+
+def test_a_lone_real_device_fills_its_gaps_and_tells_no_mean(tmp_path, log):
+    fleet = RealFleet(tmp_path, {"a": {}})
+    holed().to_csv(tmp_path / "a.csv", index=False)
+    assert fleet.run(label="species", modalities=WIDE, rounds=1)["accuracy"] > 0.95
+    model = fedweave.load(tmp_path / "a" / "model")
+    assert model.stored.spec.sensors["size"].usual is None
+    assert model.evaluate(holed(1))["accuracy"] > 0.95
+    assert "this input's own means" in log.text
+
+
+def test_the_census_gives_away_no_column_of_one_or_two_cells(tmp_path):
+    fleet = RealFleet(tmp_path, {name: {} for name in "ab"})
+    for seed, name in enumerate("ab"):
+        table = plants(seed=seed).assign(a=np.nan, split="train")
+        table.loc[200:, "split"] = ["val", "val", "test", "test"] * 25
+        table.loc[0, "a"] = 4711 if seed else np.nan
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    fleet.run(label="species", modalities=WIDE, rounds=0)
+    assert StoredModel.read(tmp_path / "run").spec.sensors["size"].usual[0] == 0
 
 
 def test_real_devices_agree_on_columns_means_and_spellings(tmp_path):
@@ -82,7 +117,7 @@ def test_real_devices_agree_on_columns_means_and_spellings(tmp_path):
     assert (tmp_path / "a" / "model" / "model.safetensors").exists()
 
 
-def test_the_means_of_one_devices_own_columns_stay_with_it(tmp_path, log):
+def test_the_means_of_one_devices_own_columns_stay_with_it(tmp_path):
     fleet = RealFleet(tmp_path, {name: {} for name in "abc"})
     for seed, name in enumerate("abc"):
         table = plants(seed=seed).drop(columns=["a", "b"] if seed else [])
@@ -91,7 +126,6 @@ def test_the_means_of_one_devices_own_columns_stay_with_it(tmp_path, log):
     assert fleet.run(label="species", modalities=modalities, rounds=1)["accuracy"] > 0.95
     sensors = StoredModel.read(tmp_path / "run").spec.sensors
     assert sensors["lab"].usual is None and len(sensors["size"].usual) == 4
-    assert "'lab' counts as missing in" in log.text
 
 
 def test_a_device_takes_up_new_files_in_its_folder_during_a_run(tmp_path):
@@ -219,6 +253,13 @@ def test_another_machine_gets_no_values_from_python():
         fedweave.run(data=waves(), on="lab")
 
 
+def test_values_from_python_say_where_their_copy_cannot_go(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("FEDWEAVE_CACHE", str(tmp_path / "file" / "cache"))
+    with pytest.raises(DataError, match="FEDWEAVE_CACHE"):
+        load_settings(None, {"data": waves()})
+
+
 def continuous(seed=0):
     steps, kind = waves(24, seed)
     frame = pd.DataFrame(steps.reshape(-1, 2), columns=["x", "y"])
@@ -256,3 +297,12 @@ def test_real_devices_may_hold_logs(tmp_path, log):
     modalities = {"wrist": {"kind": "signal", "window": 20, "stride": 5}}
     assert fleet.run(label="doing", modalities=modalities, rounds=0)["accuracy"] > 0.95
     assert "cannot be tried" not in log.text
+
+
+def test_scoring_a_log_from_python_leaves_no_copy(tmp_path, monkeypatch):
+    continuous().to_csv(data := tmp_path / "a.csv", index=False)
+    modalities = {"wrist": {"kind": "signal", "window": "1s"}}
+    run = fedweave.run(data=data, label="doing", modalities=modalities, out=tmp_path / "r", **QUICK)
+    monkeypatch.setenv("FEDWEAVE_CACHE", str(tmp_path / "cache"))
+    assert fedweave.load(run.folder).evaluate(continuous(1))["samples"] == 48
+    assert not list(tmp_path.glob("cache/data/*"))

@@ -89,15 +89,10 @@ def check_classes(
     """
     listed = set(classes)
     counts = Counter(label for label in labels if label not in listed)
-    _refuse_measurements(sheet, counts, is_everything and not sheet.of_logs)
-    signs = {label for label in counts if not any(map(str.isalnum, label))}
-    for label in counts:
-        is_placeholder = signs == {label} and label in ("?", "-", "--")
-        if is_placeholder or _NO_ANSWER.fullmatch(name_key(label)):
-            raise DataError(
-                f"{sheet.where(labels.index(label))} has '{label}' for a label ({counts[label]} "
-                f"such rows in all). Fill it in or delete the row. {_IF_IT_IS_ONE}"
-            )
+    has_folders_of_files = sheet.of_folders and len(labels) >= 2 * len(counts)
+    if not has_folders_of_files:
+        _refuse_measurements(sheet, counts, is_everything and not sheet.of_logs)
+        _refuse_placeholders(sheet, labels, counts)
     for label, meant in _misspelt(counts, Counter(labels)).items():
         problem = (
             f"{sheet.where(labels.index(label))}: the rare label '{label}' looks like a "
@@ -115,16 +110,29 @@ def check_classes(
         log.warning("%s: only one row has the label %s%s. Check it.", sheet.name, named, more)
 
 
+def _refuse_placeholders(sheet: Sheet, labels: Sequence[str], counts: Counter[str]) -> None:
+    signs = {label for label in counts if not any(map(str.isalnum, label))}
+    for label in counts:
+        is_placeholder = signs == {label} and label in ("?", "-", "--")
+        if is_placeholder or _NO_ANSWER.fullmatch(name_key(label)):
+            raise DataError(
+                f"{sheet.where(labels.index(label))} has '{label}' for a label ({counts[label]} "
+                f"such rows in all). Fill it in or delete the row. {_IF_IT_IS_ONE}"
+            )
+
+
 def _refuse_measurements(sheet: Sheet, counts: Counter[str], is_everything: bool) -> None:
     if len(counts) < _MANY_CLASSES:
         return
     numbers = [label for label in counts if _NUMBER.fullmatch(label)]
     fractions = [label for label in numbers if not name_key(label).lstrip("-").isdigit()]
-    usual = median_low(counts.values())
-    are_rare = usual < MIN_CLASS_SAMPLES
+    are_rare = median_low(counts.values()) < MIN_CLASS_SAMPLES
+    # Numbered classes run from 0 or 1 without a gap, or else hold most rows in common ones.
+    are_numbered = {name_key(label) for label in counts} >= set(map(str, range(1, len(counts))))
+    are_numbered |= 4 * sum(n for n in counts.values() if n < _ROWS_OF_A_CLASS) < counts.total()
     if (
         (2 * len(fractions) > len(counts) and (are_rare or len(counts) > 10 * _MANY_CLASSES))
-        or (is_everything and are_rare and 10 * len(numbers) > 9 * len(counts))
+        or (is_everything and are_rare and not are_numbered and 10 * len(numbers) > 9 * len(counts))
         or (is_everything and 10 * len(counts) > 9 * counts.total())
     ):
         examples = ", ".join(f"{label:.30}" for label in list(counts)[:3])

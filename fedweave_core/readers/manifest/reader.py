@@ -57,7 +57,9 @@ def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | N
     modalities = with_named_columns(sheet, wanted.modalities, numbers)
     for name, modality in modalities.items():
         if not (own_device or is_offered(sheet, name, modality)):
-            sheet.locate(headings_of({name: modality})[0])
+            is_plain = modality.kind == "vector" and not modality.columns
+            remedy = "A vector with a column for each number lists them in `columns`. " * is_plain
+            sheet.locate(headings_of({name: modality})[0], remedy)
     given = given_splits(sheet)
     groups = names_under(sheet, "group")
     devices = None if own_device else named_devices(sheet, given)

@@ -54,6 +54,7 @@ class Sheet:
     label: str = LABEL  # the heading of the answers
     ends_abruptly: bool = False  # whether the last row has no end of line
     lacks_last_cells: bool = False  # whether the last row alone is short of cells
+    of_folders: bool = False  # whether the labels are the names of folders
     of_logs: bool = False  # whether the rows are the stretches of logs that label themselves
 
     def __len__(self) -> int:
@@ -75,14 +76,14 @@ class Sheet:
             raise DataError(f"{self.name} has {len(found)} columns '{heading}'. Keep one.")
         return found[0] if found else None
 
-    def locate(self, heading: str) -> int:
+    def locate(self, heading: str, remedy: str = "") -> int:
         """The number of a column that must be there."""
         if (number := self.find(heading)) is None:
-            is_label = heading == self.label
+            if heading == self.label:
+                remedy = "The setting `label` names the column of classes. "
             raise DataError(
                 f"{self.name} has no column '{heading}'. {suggest(heading, self.headings)} "
-                f"{'The setting `label` names the column of classes. ' * is_label}"
-                f"Its headings are: {', '.join(self.headings):.300}"
+                f"{remedy}Its headings are: {', '.join(self.headings):.300}"
             )
         return number
 

@@ -1,7 +1,7 @@
 """A wide table: a vector modality takes each of its numbers from a column of its own."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ _ID_OR_CLOCK = re.compile(
     r"|(.*[\W_])?(id|timestamp)|(time|date|datetime)(\W*[(\[].*)?)|.*[a-z](Id|ID)"
 )
 _NAMED = 8
+_NO_MEASUREMENT = "an id, a counter or a clock"
 
 
 def is_id_or_clock(heading: str) -> bool:
@@ -29,25 +30,25 @@ def with_named_columns(
     sheet: Sheet, modalities: Mapping[str, Modality], numbers: Numbers
 ) -> dict[str, Modality]:
     """The modalities with their ranges and patterns spelled out, as the model keeps them."""
-    named, taken = (
-        dict(modalities),
-        {
-            heading_key(m.column or name)
-            for name, m in modalities.items()
-            if not m.columns or any(map(is_array, (sheet.column(name) or ())[:1]))
-        },
-    )
+    named = dict(modalities)
+    taken = {
+        sheet.find(m.column or name)
+        for name, m in modalities.items()
+        if not m.columns or any(map(is_array, (sheet.column(name) or ())[:1]))
+    }
     for name in sorted(modalities, key=lambda name: EVERYTHING in (modalities[name].columns or ())):
         if not (entries := modalities[name].columns):
             continue
         headings = []
         for entry in entries:
             if entry == EVERYTHING:
-                headings += _all_others(sheet, name, taken, numbers) or [entry]
-            else:
-                headings += _expand(sheet, entry) or [entry]
+                found = _all_others(sheet, name, taken, numbers)
+            elif (found := _expand(sheet, entry)) != [entry]:
+                listed = {sheet.find(end.strip()) for own in entries for end in own.split("..")}
+                found = _unobjectionable(sheet, name, found, numbers, listed)
+            headings += found or [entry]
         named[name] = modalities[name].model_copy(update={"columns": list(dict.fromkeys(headings))})
-        taken |= set(map(heading_key, headings))
+        taken |= set(map(sheet.find, headings))
     return named
 
 
@@ -98,42 +99,66 @@ def _expand(sheet: Sheet, entry: str) -> list[str]:
     return [heading for heading in found if not sheet.is_bookkeeping(heading)]
 
 
-def _all_others(sheet: Sheet, name: str, taken: set[str], numbers: Numbers) -> list[str]:
+def _all_others(sheet: Sheet, name: str, taken: Set[int | None], numbers: Numbers) -> list[str]:
     if arrays := [cell for cell in sheet.column(name) or () if is_array(cell)]:
         return _numbered(len(arrays[0]))
-    labels = np.unique(unify(sheet.require(sheet.label)), return_inverse=True)[1]
-    kept, left_out = [], []
-    taken = taken | {heading_key(sheet.label), "device", "split", "group"}
-    for number, heading in enumerate(sheet.headings):
-        if heading_key(heading) in taken:
-            continue
+    taken = {*taken, sheet.locate(sheet.label), *map(sheet.find, ("device", "split", "group"))}
+    others = [(n, heading) for n, heading in enumerate(sheet.headings) if n not in taken]
+    labels = _Labels(sheet)
+
+    def objection(number: int, heading: str) -> str:
         if sheet.is_bookkeeping(heading):
-            left_out.append(f"'{heading}' (a name that manifests reserve)")
-        elif reason := _objection(heading, numbers(number), labels):
-            left_out.append(f"'{heading}' ({reason})")
-        else:
-            kept.append(heading)
-    if left_out:
+            return "a name that manifests reserve"
+        if (column := numbers(number)) is None:
+            return "not numbers"
+        # In a table that is sorted by class, even the row's number gives the answer away.
+        return _NO_MEASUREMENT if column.is_counter else labels.objection(heading, column)
+
+    return sorted(_kept(sheet, name, [(h, objection(n, h)) for n, h in others]), key=_natural)
+
+
+def _unobjectionable(
+    sheet: Sheet, name: str, headings: list[str], numbers: Numbers, listed: Set[int | None]
+) -> list[str]:
+    """A range or a pattern may take in columns that its author did not think of."""
+    labels, verdicts = _Labels(sheet), []
+    for heading in headings:
+        column = None if (number := sheet.locate(heading)) in listed else numbers(number)
+        verdicts.append((heading, labels.objection(heading, column) if column else ""))
+    return _kept(sheet, name, verdicts)
+
+
+def _kept(sheet: Sheet, name: str, objections: list[tuple[str, str]]) -> list[str]:
+    if left_out := [f"'{heading}' ({reason})" for heading, reason in objections if reason]:
         more = f" and {len(left_out) - _NAMED} more" * (len(left_out) > _NAMED)
         log.warning(
             "%s: '%s' leaves out %s%s. To use a column of numbers, list it in `columns` too.",
             *(sheet.name, name, ", ".join(left_out[:_NAMED]), more),
         )
-    return sorted(kept, key=_natural)
+    return [heading for heading, reason in objections if not reason]
 
 
-def _objection(heading: str, column: NumberColumn | None, labels: np.ndarray) -> str:
-    """In a table that is sorted by class, even the row's number gives the answer away."""
-    if column is None:
-        return "not numbers"
-    if is_id_or_clock(heading) or column.is_counter:
-        return "an id, a counter or a clock"
-    values, count = column.values, labels.max() + 1
-    by_class = np.zeros(count)
-    by_class[labels] = values
-    if len(values) >= 10 * count and 1 < count == len(set(by_class)):
-        return "the label as a number" if (by_class[labels] == values).all() else ""
-    return ""
+class _Labels:
+    """Tells the columns that give a sheet's labels away."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        names, self._numbers = np.unique(unify(sheet.require(sheet.label)), return_inverse=True)
+        self._count, own = len(names), heading_key(sheet.label)
+        keys = list(map(heading_key, names.tolist()))
+        self._one_hot = {prefix + key for key in keys for prefix in ("", "is", own)}
+
+    def objection(self, heading: str, column: NumberColumn) -> str:
+        if is_id_or_clock(heading):
+            return _NO_MEASUREMENT
+        filled = ~np.isnan(column.values)
+        values, labels = column.values[filled], self._numbers[filled]
+        by_class = np.full(self._count, np.nan)
+        by_class[labels] = values
+        if len(values) < 10 * self._count or (by_class[labels] != values).any():
+            return ""
+        # A true feature may mark one class of several, as milk marks the mammals.
+        is_code = 1 < self._count == len(set(values.tolist()))
+        return "the label as a number" if is_code or heading_key(heading) in self._one_hot else ""
 
 
 def _natural(heading: str) -> list[tuple[int, str]]:

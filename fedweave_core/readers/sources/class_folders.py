@@ -114,7 +114,9 @@ def _sheet(
     if groups := group_names([Place(own.folders, own.split, own.label) for own in samples]):
         cells["group"] = groups
     lines = ["/".join(next(iter(own.values()))) for own in samples.values()]
-    return Sheet(str(root), root, list(cells), list(cells.values()), lines, label=label)
+    return Sheet(
+        str(root), root, list(cells), list(cells.values()), lines, label=label, of_folders=True
+    )
 
 
 def _text_in(path: Path) -> str:

@@ -32,11 +32,21 @@ def read_layout(
     places = {folder: Place(folder) for folder in folders if folder}
     places = _with_splits(_with_sensors(places, sensors), fewest_folders=2)
     level = _class_level(root, [place.others for place in places.values()], wanted)
-    return {
+    places = {
         folder: replace(place, label=place.others[level], others=_without(place.others, level))
         for folder, place in places.items()
         if len(place.others) > level
     }
+    if wanted.classes:
+        return places
+    _refuse_sides_as_classes(root, {place.label for place in places.values()})
+    # Competitions keep the files without an answer in `test/unknown`.
+    key, by_side = class_key(), defaultdict(set)
+    for place in places.values():
+        by_side[place.split].add(key(place.label))
+    trained = by_side["train"]
+    unlabelled = {s for s, own in by_side.items() if len(own) == 1 and own.isdisjoint(trained)}
+    return {f: p for f, p in places.items() if len(trained) < 2 or p.split not in unlabelled}
 
 
 def log_layout(folders: Collection[Parts]) -> dict[Parts, dict[str, str]]:
@@ -76,21 +86,31 @@ def _with_sensors(places: dict[Parts, Place], sensors: Collection[str]) -> dict[
 
 
 def _with_splits(places: dict[Parts, Place], fewest_folders: int) -> dict[Parts, Place]:
-    """A lone `train` beside `bus` and `car` is a class."""
-    for level in reversed(range(_SPLIT_LEVELS)):
-        deep = [
-            place.others
-            for place in places.values()
-            if len(place.others) > max(level, fewest_folders - 1)
-        ]
-        sides = {_side(others[level]) for others in deep}
-        if sides and (len(sides - {""}) > 1 or "" not in sides):
-            places = {
-                folder: replace(place, split=side, others=_without(place.others, level))
-                for folder, place in places.items()
-                if len(place.others) > level and (side := _side(place.others[level]))
-            }
-    return places
+    level = _split_level([place.others for place in places.values()], fewest_folders)
+    if level is None:
+        return places
+    found = {}
+    for folder, place in places.items():
+        above, below = place.others[:level], place.others[level:]
+        if below and (side := _side(below[0])):
+            is_doubled = below[1:2] == below[:1] and len(below) > fewest_folders  # by an archive
+            found[folder] = replace(place, split=side, others=above + below[1 + is_doubled :])
+    return found
+
+
+def _split_level(paths: list[Parts], fewest_folders: int) -> int | None:
+    """The highest with several sides, or else with one alone. `train` beside `bus` is a class."""
+    lone = None
+    for level in range(_SPLIT_LEVELS):
+        deep = [path for path in paths if len(path) > max(level, fewest_folders - 1)]
+        sides = {_side(path[level]) for path in deep}
+        may_be_classes = fewest_folders > 1 and all(len(path) == level + 1 for path in deep)
+        if len(sides - {""}) > 1 and not (may_be_classes and "" in sides):
+            return level
+        if lone is None and sides and "" not in sides:
+            is_one_name = len({path[level] for path in deep}) == 1
+            lone = level if is_one_name or not may_be_classes else None
+    return lone
 
 
 def _side(name: str) -> str:
@@ -121,6 +141,17 @@ def _class_level(root: Path, paths: list[Parts], wanted: Wanted) -> int:
     if len(shared) > 1 and 2 * len(shared) > len(below):
         raise _undecided(root, levels[level], shared)
     return level
+
+
+def _refuse_sides_as_classes(root: Path, labels: Collection[str]) -> None:
+    sides = [name for name in labels if name.lower() in SPLIT_WORDS]
+    sides = list(labels) if all(map(_side, labels)) else sides
+    if len(set(map(_side, sides))) > 1:
+        raise DataError(
+            f"In {root}, {_some(sides)} are the sides of a split, and have no folders for classes. "
+            "Sort their files, as in train/cat/1.jpg, or name a manifest as `data`. If these are "
+            "the classes, list them in `classes`."
+        )
 
 
 def _undecided(root: Path, above: Collection[str], below: Collection[str]) -> DataError:

@@ -6,8 +6,10 @@ import io
 import json
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,15 @@ def keep(sheet: Sheet, wanted: Wanted) -> Path:
         if time.time() - max((stat := other.stat()).st_atime, stat.st_mtime) > UNUSED_SECONDS:
             other.unlink(missing_ok=True)
     return path
+
+
+@contextmanager
+def kept_briefly(sheet: Sheet, wanted: Wanted) -> Iterator[Path]:
+    """For a job that is never resumed."""
+    name, content = _file_for(sheet, wanted)
+    with TemporaryDirectory() as folder:
+        _write(path := Path(folder) / name, content)
+        yield path
 
 
 def is_kept(path: Path | None) -> bool:
@@ -81,8 +92,14 @@ def _frame(text: str) -> Any:
 
 
 def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(path, content, mode=0o600)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(path, content, mode=0o600)
+    except OSError as error:
+        raise DataError(
+            f"Data from Python needs a copy in {path.parent}, which cannot be written "
+            f"({error.strerror}). Name another folder in FEDWEAVE_CACHE, or pass a file."
+        ) from None
 
 
 def _file_for(sheet: Sheet, wanted: Wanted) -> tuple[str, bytes]:

@@ -79,7 +79,7 @@ def read_logs(source: Path, files: Sequence[Parts] | None, wanted: Wanted) -> Sh
         try:
             found = list(_stretches(root.joinpath(*parts), _lead(signals), wanted.label_heading))
         except DataError as error:
-            failures.append(str(error).rstrip("."))
+            failures.append(str(error))
             continue
         own: Row = {**places[parts[:-1]], **dict.fromkeys(by_column(signals), as_cell(parts))}
         rows += [own | row for row in found if row]
@@ -135,12 +135,13 @@ def _value_at(runs: Sequence[Stretch], moment: float) -> str:
 
 def _report(source: Path, logs: int, failures: list[str], short: int, kept: int) -> None:
     if 2 * len(failures) > logs:
-        raise DataError(
-            f"{failures[0]}. A log names its column of classes in the setting `label`. Files "
-            "without one need a folder for each class, or a manifest."
+        remedy = (
+            " A log names its column of classes in the setting `label`. Files without one need a "
+            "folder for each class, or a manifest."
         )
+        raise DataError(failures[0] + remedy * ("of labels" in failures[0]))
     for failure in failures:
-        log.warning("%s. That file is left out.", failure)
+        log.warning("%s That file is left out.", failure)
     if short > 10 * kept:
         raise DataError(
             f"In {source}, {short:,} of {short + kept:,} stretches of one label are shorter than "

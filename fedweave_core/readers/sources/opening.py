@@ -1,7 +1,8 @@
 """The one way from what a user names as data to its Sheet."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -18,7 +19,7 @@ from fedweave_core.readers.sources.first_rows import first_rows
 from fedweave_core.readers.sources.kept_values import (
     KEPT_SUFFIX,
     is_kept,
-    keep,
+    kept_briefly,
     kept_content,
     read_kept,
 )
@@ -58,12 +59,17 @@ def open_source(source: Source, wanted: Wanted) -> Sheet:
     return replace(read_table(path, expected, wanted.sheet), label=wanted.label_heading)
 
 
-def open_labelled(source: Source, wanted: Wanted) -> Sheet:
+@contextmanager
+def open_labelled(source: Source, wanted: Wanted) -> Iterator[Sheet]:
     """The same, for a trained model. The labels may also be under `label`, or in a log's frame."""
     sheet = open_source(source, wanted)
     if sheet.find(sheet.label) is None and sheet.find(LABEL) is not None:
         sheet, wanted = replace(sheet, label=LABEL), replace(wanted, label=LABEL)
-    return open_source(keep(sheet, wanted), wanted) if is_a_log(sheet, wanted) else sheet
+    if is_a_log(sheet, wanted):
+        with kept_briefly(sheet, wanted) as path:
+            yield open_source(path, wanted)
+    else:
+        yield sheet
 
 
 def read_table(path: Path, expected: Collection[str], sheet: str | None = None) -> Sheet:

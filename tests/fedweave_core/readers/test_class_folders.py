@@ -126,3 +126,34 @@ def test_the_stamp_changes_with_any_file_but_junk(folder, tmp_path):
     assert data_stamp(tmp_path) == before
     (tmp_path / "cat" / "deep" / "0.jpg").write_text("another")
     assert data_stamp(tmp_path) != before
+
+
+@pytest.mark.parametrize(
+    ("above", "classes"),
+    [
+        (["train", "test"], ["bus", "train", "test tube"]),
+        (["train", "test"], ["bullet train", "steam train"]),
+        (["train", "eval"], ["cat", "dog"]),
+        (["things"], ["bus", "train", "test_tube"]),
+    ],
+)
+def test_a_class_may_be_named_like_a_side(folder, above, classes):
+    table = folder(*(f"{top}/{label}/{{}}.jpg" for top in above for label in classes))
+    assert sorted(table.labels) == sorted(classes * 10 * len(above))
+    assert table.carved != {"val", "test"} or above == ["things"]
+
+
+def test_the_sides_of_a_split_are_never_the_classes(folder):
+    with pytest.raises(DataError, match="test, train are the sides of a split"):
+        folder("train/cat.{}.jpg", "train/dog.{}.jpg", "test/{}.jpg")
+
+
+def test_a_side_without_any_class_of_training_is_unlabelled(folder, log):
+    table = folder("train/cat/{}.jpg", "train/dog/{}.jpg", "test/unknown/{}.jpg")
+    assert set(table.labels) == {"cat", "dog"} and "test" in table.splits
+    assert "in no class: test/unknown/0.jpg" in log.text
+
+
+def test_a_folder_is_a_class_whatever_its_name(folder):
+    names = ["null", *map(str, range(100, 400, 10))]
+    assert set(folder(*(name + "/{}.jpg" for name in names), count=4).labels) == set(names)

@@ -98,3 +98,12 @@ def test_measurements_and_ids_are_no_classes(read, pattern):
 
 def test_many_numbered_classes_with_enough_rows_are_classes(read):
     assert len(set(read(rows(*(f"{8 + n / 5:.1f}" for n in range(40))), NOTE).labels)) == 40
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [list(range(100)) * 4, list(range(500, 900, 10)) * 30 + list(range(60)) * 3],
+    ids=["few of each", "a long tail"],
+)
+def test_numbered_classes_may_be_rare(read, labels):
+    assert len(read(rows(*labels, each=1), NOTE)) == len(labels)

@@ -46,6 +46,28 @@ def test_all_columns_are_none_that_give_the_answer_away(read, log):
     )
 
 
+@pytest.mark.parametrize("columns", ["*", "f2..weight"])
+def test_the_label_is_no_feature_in_any_disguise(read, columns):
+    headings = ["f2", "id", "kind", "kind_a", "b", "code", "weight"]
+    rows = [[f2, n, kind, 1 - code, code, code, w] for n, kind, _, f2, _, code, w in cells()]
+    rows[3][5] = ""
+    table = read(text(rows, headings), wide(columns), label="kind")
+    assert table.modalities["size"].columns == ["f2", "weight"]
+
+
+def test_of_three_classes_one_hot_columns_are_left_out_and_telling_ones_stay(read):
+    rows = [[own := "abc"[n % 3], own == "a", own == "b", n % 7] for n in range(60)]
+    table = read(text(rows, ["label", "label_a", "milk", "f"]), wide("*"))
+    assert table.modalities["size"].columns == ["f", "milk"]
+
+
+def test_all_columns_include_one_that_is_spelled_nearly_as_a_taken_one(read):
+    first = {"first": {"kind": "vector", "columns": ["x11"]}}
+    rows = [row[1:4] + row[6:] for row in cells()]
+    table = read(text(rows, ["label", "x11", "x1.1", "y"]), first | wide("*"))
+    assert table.modalities["size"].columns == ["x1.1", "y"]
+
+
 def test_empty_cells_are_gaps_and_never_zeros(read, log):
     rows = cells()
     rows[0][2], rows[1][2:4], rows[2][3] = "", ["NA", ""], "ERR"
