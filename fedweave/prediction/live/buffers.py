@@ -18,12 +18,17 @@ if TYPE_CHECKING:
 
 _EXACT = 1e-6
 _ROWS_FOR_A_STEP = 512
+_COARSEST_CLOCK = 60.0  # seconds
 
 
 class Buffer:
     """`offset` leads from the sensor's own clock to the timeline, once it has been placed."""
 
     recorded_rate: float | None = None
+    step = _EXACT  # what it may be moved by, without a change of its values
+    restarts = 0.0  # what a clock's new beginnings have added to it
+    rows_in_vain = 0  # since its clock last moved on
+    seconds = 0.0  # of all the data that has come, without the gaps
 
     def __init__(self) -> None:
         self.offset: float | None = None
@@ -56,7 +61,6 @@ class RowBuffer(Buffer):
         self._is_on_grid = True
         self._doubted: tuple[np.ndarray, np.ndarray] | None = None
         self._last_stamp: np.ndarray = np.zeros(0)
-        self._restarts = 0.0  # what they have added to the clock
 
     def stamped(
         self, times: np.ndarray | None, values: np.ndarray
@@ -64,13 +68,15 @@ class RowBuffer(Buffer):
         """The rows with times that go on, whatever the sensor's clock does.
 
         A row whose time is far from both its neighbours' is a damaged one. So a far one waits for
-        the next. A clock that begins again goes on after a gap.
+        the next. A clock that begins again goes on after a gap. One that stands still loses
+        its rows.
         """
         if times is None:
             first = self._last_stamp[0] + self.step if len(self._last_stamp) else 0.0
             times = first + np.arange(len(values)) * self.step
             self._last_stamp = times[-1:] if len(times) else self._last_stamp
             return times, values
+        self.rows_in_vain += len(times)
         if self._doubted:
             times, values = map(np.concatenate, zip(self._doubted, (times, values), strict=True))
         gap = longest_gap(self.step, self._row_step)
@@ -83,8 +89,12 @@ class RowBuffer(Buffer):
         if not len(times):
             return times, values
         steps = np.diff(times, prepend=self._last_stamp if len(self._last_stamp) else times[0])
-        restarts = self._restarts + np.where(steps < -gap, 2 * gap + self.step - steps, 0).cumsum()
-        self._last_stamp, self._restarts = times[-1:], restarts[-1]
+        if steps.any() or not len(self._last_stamp):
+            self.rows_in_vain = 0
+        elif self.rows_in_vain * self.step > _COARSEST_CLOCK:
+            return times[:0], values[:0]
+        restarts = self.restarts + np.where(steps < -gap, 2 * gap + self.step - steps, 0).cumsum()
+        self._last_stamp, self.restarts = times[-1:], restarts[-1]
         return times + restarts, values
 
     def add(self, times: np.ndarray, values: np.ndarray) -> None:
@@ -103,6 +113,7 @@ class RowBuffer(Buffer):
             if len(np.unique(recent := self._times[-_ROWS_FOR_A_STEP:])) > 2:
                 self._row_step = usual_step(evened(recent, 1.0, self._scale))
                 self.recorded_rate = 1 / self._row_step
+        self.seconds = self._rows * self._row_step
         self.end = self.begin + (round(self._times[-1] * self._scale) + 1) * self.step
 
     def holds(self, end: float, *, is_final: bool) -> bool:
@@ -154,6 +165,7 @@ class PieceBuffer(Buffer):
 
     def add(self, pieces: Sequence["Piece"], offset: float) -> None:
         self._pieces.extend(replace(p, start=p.start + offset, end=p.end + offset) for p in pieces)
+        self.seconds += sum(piece.end - piece.start for piece in pieces)
         self.begin, self.end = min(self.begin, self._pieces[0].start), self._pieces[-1].end
 
     def cut(self, span: Span) -> Cell:

@@ -1,11 +1,13 @@
 """From what a source sends to a stream's windows. A thread waits on each source."""
 
-import queue
+import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,42 +26,53 @@ if TYPE_CHECKING:
 MAX_LINE_BYTES = 1 << 20
 SECONDS_BETWEEN_WARNINGS = 60
 
-_WAITING_ITEMS = 128
+_WAITING_BYTES = 1 << 23  # after which the source must wait
+_WAITING_PIECES = 128
+_LEAST_BYTES = 64  # that an item takes
 _BYTES_AT_ONCE = 1 << 17
 _ROWS_TO_DECIDE = 20
 _SECONDS_TO_DECIDE = 2.0  # after which a slow sensor's few rows must do
 _RETRY_SECONDS = 1.0
 _END = object()
+_LINE_WITHOUT_NUMBERS = re.compile(rb"^(?:[^\d\n]|(?<=[A-Za-z_^])\d++)++$", re.MULTILINE)
 
 
 class Feed:
     """`names` are the sensors that it is known to have."""
 
+    _at_once = _BYTES_AT_ONCE
+
     def __init__(self, title: str, names: Sequence[str], stream: Stream) -> None:
         self.title, self.names, self.has_ended = title, list(names), False
         self._stream, self._warned = stream, -float("inf")
-        self._waiting: queue.Queue[Any] = queue.Queue(_WAITING_ITEMS)
+        self._waiting: deque[Any] = deque()
+        self._size, self._room = 0, threading.Condition()
         self._stopped = threading.Event()
 
     def start(self, items: Iterator[Any], arrived: threading.Event) -> None:
+        def put(item: Any) -> None:
+            with self._room:
+                self._room.wait_for(lambda: self._size < _WAITING_BYTES or self._stopped.is_set())
+                self._waiting.append(item)
+                self._size += self._size_of(item)
+            arrived.set()
+
         def forward() -> None:
             try:
                 for item in items:
                     if self._stopped.is_set():
                         return
                     if item:
-                        self._waiting.put(item)
-                        arrived.set()
-                self._waiting.put(_END)
+                        put(item)
+                put(_END)
             except Exception as error:
-                self._waiting.put(error)
-            arrived.set()
+                put(error)
 
         threading.Thread(target=forward, daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
-        self._take(lambda _: 0)
+        self._take()
 
     def pass_on(self) -> bool:
         """Give the stream what has arrived, if it needs any. False if nothing has changed."""
@@ -69,7 +82,7 @@ class Feed:
         if self.has_ended or (names and not any(map(windows.lacks, names))):
             windows.end(names if self.has_ended else ())
             return False
-        items = self._take(lambda item: len(item) if isinstance(item, bytes) else 0)
+        items = self._take()
         if items and isinstance(items[-1], Exception):
             raise items[-1]
         self.has_ended = bool(items) and items[-1] is _END
@@ -79,12 +92,17 @@ class Feed:
     def _accept(self, items: list[Any]) -> None:
         raise NotImplementedError
 
-    def _take(self, size_of: Callable[[Any], int]) -> list[Any]:
+    def _size_of(self, item: Any) -> int:
+        return _LEAST_BYTES + (len(item) if isinstance(item, bytes) else 0)
+
+    def _take(self) -> list[Any]:
         items: list[Any] = []
-        size = 0
-        while size < _BYTES_AT_ONCE and len(items) < _WAITING_ITEMS and not self._waiting.empty():
-            items.append(self._waiting.get())
-            size += size_of(items[-1])
+        with self._room:
+            rest = self._size - self._at_once
+            while self._waiting and self._size > rest:
+                items.append(self._waiting.popleft())
+                self._size -= self._size_of(items[-1])
+            self._room.notify()
         return items
 
     def _warn(self, warning: str) -> None:
@@ -108,6 +126,9 @@ class RowFeed(Feed):
         self._unread, self._is_deciding, self._began = b"", True, float("inf")
 
     def _accept(self, items: list[Any]) -> None:
+        if self.names and self._stream.modalities.keys().isdisjoint(self.names):
+            self._unread = b""  # until a model has a use for it again
+            return
         if self._readers and self._read_for is not self._stream.modalities:
             self._renew_readers()
         self._began = min(self._began, time.monotonic()) if items else self._began
@@ -128,21 +149,42 @@ class RowFeed(Feed):
             self._unread = b""
 
     def _read_whole_lines(self) -> None:
+        while rest := self._read_to_other_header():
+            self._restart(b"")
+            self._unread = rest
+
+    def _read_to_other_header(self) -> bytes:
+        """What is unread from there on. A logger may begin again with other columns or units."""
         end = (self._unread.rfind(b"\n") + 1) or (self._unread.rfind(b"\r") + 1)
         if len(self._unread) - end > MAX_LINE_BYTES:
             raise DataError(
                 f"{self.title} has a line of over 1 MiB. Is it text, at the right baud?"
             )
         lines, is_urgent = self._unread[:end], time.monotonic() - self._began > _SECONDS_TO_DECIDE
-        if not lines or (self._is_deciding and not self._decide(lines, is_urgent)):
-            return
-        self._unread = self._unread[end:]
+        if not lines or ((is_new := self._is_deciding) and not self._decide(lines, is_urgent)):
+            return b""
+        others = (
+            header.start()
+            for header in self._headers(lines, int(is_new))
+            if all(header[0] != own[0] for own in islice(self._headers(self._head), 1))
+        )
+        read = next(others, end)
+        lines, self._unread = lines[:read], self._unread[read:]
         self._stream.windows.expect(self._readers)
         for name, reader in self._readers.items():
             batch = reader.read(lines)
             for loss in batch.losses:
                 self._warn(loss)
             self._stream.windows.add_rows(name, batch.times, batch.values)
+        return self._unread if read < end else b""
+
+    def _headers(self, lines: bytes, start: int = 0) -> Iterator[re.Match[bytes]]:
+        """The lines that name all channels of a sensor."""
+        for line in _LINE_WITHOUT_NUMBERS.finditer(lines, start):
+            words = _words(line[0].decode(errors="replace"))
+            channels = (self._read_for[name].channels for name in self._readers)
+            if any(own and _words(" ".join(own)) <= words for own in channels):
+                yield line
 
     def _decide(self, lines: bytes, is_urgent: bool) -> bool:
         """Whether the layout is known. It may take a preamble and some rows to show."""
@@ -194,7 +236,8 @@ class RowFeed(Feed):
         if not readers:
             raise errors[-1]
         columns = {name: reader.columns for name, reader in readers.items()}
-        if not (names := told_apart(Path(self.title), columns)):
+        known = [name for name in self.names if name in readers]
+        if not (names := told_apart(Path(self.title), columns) or known):
             raise SettingsError(
                 f"{self.title} could be from {' or '.join(readers)}. Say which, as in "
                 f"`{next(iter(readers))}=SOURCE`, or name its columns with `--header`."
@@ -202,8 +245,17 @@ class RowFeed(Feed):
         return {name: readers[name] for name in names}
 
 
+def _words(text: str) -> set[str]:
+    return set(re.split(r"[\W_]+", text.casefold())) - {""}
+
+
 class MediaFeed(Feed):
     """Sound and video from anything that FFmpeg opens."""
+
+    _at_once = _WAITING_BYTES
+
+    def _size_of(self, item: Any) -> int:
+        return _WAITING_BYTES // _WAITING_PIECES
 
     def pieces(self, address: str, options: Mapping[str, str]) -> Iterator["Piece"]:
         """A device or an address is opened again when it breaks off."""

@@ -10,7 +10,7 @@ from fedweave.prediction.live.feeds import SECONDS_BETWEEN_WARNINGS, Feed, Media
 from fedweave.prediction.live.sources import STDIN, arriving_bytes
 from fedweave.prediction.live.stream import Answer, Stream
 from fedweave.prediction.loose_files import kinds_of_file
-from fedweave_core.errors import SettingsError, suggest
+from fedweave_core.errors import DataError, SettingsError, suggest
 from fedweave_core.modality import TIMED_KINDS, Modality
 from fedweave_core.progress import log
 
@@ -53,7 +53,7 @@ def listen(
 def _answers(
     stream: Stream, feeds: Sequence[Feed], arrived: threading.Event, max_lag: float
 ) -> Iterator[Answer]:
-    pace, began = _Pace(stream, max_lag), time.monotonic()
+    pace, began, has_answered = _Pace(stream, max_lag), time.monotonic(), False
     while not all(feed.has_ended for feed in feeds):
         arrived.clear()
         stream.update()
@@ -63,13 +63,19 @@ def _answers(
         is_known = all(feed.names or feed.has_ended for feed in feeds)
         if is_known or time.monotonic() - began > stream.patience:
             for answer in stream.answers(pace.horizon):
-                has_moved = True
+                has_moved = has_answered = True
                 yield answer
                 pace.note_answer()
         if not has_moved:
             arrived.wait(_IDLE_SECONDS)
             pace.note_idle()
-    yield from stream.close()
+    if not (last := stream.close()) and not has_answered:
+        length = f"{stream.windows.window:g} {'s' if stream.windows.in_seconds else 'steps'}"
+        raise DataError(
+            f"{' and '.join(feed.title for feed in feeds)} ended with no whole window of {length}. "
+            "Check the times and gaps, or give a short recording to `fedweave predict`."
+        )
+    yield from last
 
 
 class _Pace:

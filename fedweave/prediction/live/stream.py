@@ -51,8 +51,9 @@ class Stream:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._lengths, self.patience, self._clock = (window, stride), patience, clock
-        self._delivery = Delivery(model, clock, check=self._cut_by)
+        self._delivery = Delivery(model, clock, check=self._check)
         self._passed = 0.0  # on earlier timelines
+        self._former: set[str] = set()  # earlier models' sensors
         self._adopt(self._cut_by(model))
 
     @property
@@ -66,7 +67,9 @@ class Stream:
         seconds; without them, the rows come at the model's rate. Sound is `(samples, rate)`.
         """
         self.update()
-        self.windows.expect(map(self._checked_name, data))
+        unused = self._former - self.modalities.keys()
+        data = {self._checked_name(name): rows for name, rows in data.items() if name not in unused}
+        self.windows.expect(data)
         for name, rows in data.items():
             if self.modalities[name].kind == "signal":
                 self.windows.add_rows(
@@ -87,6 +90,7 @@ class Stream:
         if self._delivery.has_new_model():
             if (modalities := self._cut_by(self.model)) != self.modalities:
                 self._passed += self.windows.number * self.windows.stride
+                self._former |= self.modalities.keys()
                 self._adopt(modalities)
             self._steady = SteadyLabel(self.windows.window, self.windows.stride)
 
@@ -128,6 +132,11 @@ class Stream:
                 date and round(float(date), 3),
                 self._delivery.sha256[:12],
             )
+
+    def _check(self, model: "Model") -> None:
+        heard = self.windows.heard
+        if heard.isdisjoint(self._cut_by(model)) and heard:
+            raise DataError(f"The new model has no use for {' or '.join(sorted(heard))}.")
 
     def _cut_by(self, model: "Model") -> dict[str, Modality]:
         return with_windows(model.stored.spec.sensors, *self._lengths)

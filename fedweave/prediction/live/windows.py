@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 SAME_CLOCK_SECONDS = 600.0  # clocks that differ by more are not the same one
 MOST_DRIFT_SECONDS = 2.0
 
+_SILENT = "'%s' is silent, and counts as missing until it is back."
+_BAD_CLOCK = (
+    "The times of '%s' stand still or jump about, so it counts as missing. Check its clock."
+)
+
 
 @dataclass
 class _Sensor:
@@ -33,7 +38,7 @@ class _Sensor:
 
     def keeps_pace(self, now: float) -> bool:
         """Whether its data comes as it is measured, and is no recording played at full speed."""
-        return self.buffer.end - self.buffer.begin <= 2 * (now - self.began) + 5
+        return self.buffer.seconds <= 2 * (now - self.began) + 5
 
 
 class LiveWindows:
@@ -55,6 +60,11 @@ class LiveWindows:
         start = (self._origin() if self.origin is None else self.origin) + self.number * self.stride
         return start, start + self.window
 
+    @property
+    def heard(self) -> set[str]:
+        """The sensors that have sent anything."""
+        return {name for name, own in self._sensors.items() if own.buffer.offset is not None}
+
     def expect(self, names: Iterable[str]) -> None:
         for name in names:
             self._sensor(name)
@@ -70,14 +80,16 @@ class LiveWindows:
 
     def date_of(self, time: float) -> float | None:
         """The Unix time, if a sensor's clock tells it."""
-        offsets = (own.buffer.offset for own in self._sensors.values() if own.has_dates)
-        return next((time - offset for offset in offsets if offset is not None), None)
+        dated = (own.buffer for own in self._sensors.values() if own.has_dates)
+        return next((time - (own.offset or 0) - own.restarts for own in dated), None)
 
     def add_rows(self, name: str, times: np.ndarray | None, values: np.ndarray) -> None:
         buffer, times = self._sensor(name).buffer, times if self._timed[name].rate else None
         assert isinstance(buffer, RowBuffer)
         stamps, values = buffer.stamped(times, values)
         if len(stamps):
+            date = stamps[-1] - buffer.restarts
+            self._sensors[name].has_dates = times is not None and epoch_unit(date) == 1
             offset = self._offset(name, stamps[0], stamps[-1] + buffer.step, times is not None)
             buffer.add(stamps + offset, values)
 
@@ -113,7 +125,7 @@ class LiveWindows:
             is_overdue = self._clock() - own.heard > self._wait(name)
             if is_overdue and not (own.is_silent or own.has_ended) and self.lacks(name):
                 own.is_silent = True
-                log.warning("'%s' is silent, and counts as missing until it is back.", name)
+                log.warning(_BAD_CLOCK if own.buffer.rows_in_vain > 1 else _SILENT, name)
 
     def _is_due(self, end: float) -> bool:
         held = False
@@ -146,17 +158,20 @@ class LiveWindows:
         own, now = self._sensors[name], self._clock()
         others = [other for other in self._sensors.values() if other.buffer.offset is not None]
         if own.buffer.offset is None:
-            own.began, own.has_dates = now, has_clock and epoch_unit(first) == 1
+            own.began = now
             own.buffer.offset = self._first_offset(name, first, last, has_clock, others)
-        elif self.in_seconds and not own.has_dates and last - first < MOST_DRIFT_SECONDS:
+        elif own.buffer.rows_in_vain:
+            return own.buffer.offset
+        elif self.in_seconds and last - first < MOST_DRIFT_SECONDS:
             # Without a common clock, a sensor that pauses or runs slow would lag for good.
             live = [o for o in others if o is not own and not o.is_silent and o.keeps_pace(now)]
             present = max(
                 (other.buffer.end + now - other.heard for other in live), default=-math.inf
             )
-            lag = present - (last + own.buffer.offset)
-            if lag > max(MOST_DRIFT_SECONDS, self._wait(name) * 2 / 3) and own.keeps_pace(now):
-                own.buffer.offset += lag
+            lag, step = present - (last + own.buffer.offset), own.buffer.step
+            most = SAME_CLOCK_SECONDS if own.has_dates else MOST_DRIFT_SECONDS
+            if lag > max(most, self._wait(name) * 2 / 3) and own.keeps_pace(now):
+                own.buffer.offset += round(lag / step) * step
         if own.is_silent:
             log.info("'%s' is back.", name)
         own.heard, own.is_silent = now, False

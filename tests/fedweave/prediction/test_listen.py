@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 import threading
@@ -118,6 +119,60 @@ def test_a_file_is_followed_as_it_grows_and_is_rotated(wrist, tmp_path):
     assert [a.prediction for a in (*seen, *islice(answers, 3))] == CLASSES
 
 
+@pytest.mark.parametrize("prefix", ["", "gyro="])
+def test_a_source_waits_while_the_model_lacks_its_sensor(
+    wrist_run, acc_run, tmp_path, monkeypatch, prefix
+):
+    monkeypatch.setattr("fedweave.prediction.live.delivery.LOOK_SECONDS", 0)
+    log, (a, b), seen = recording(("slow", 6)), (tmp_path / "a", tmp_path / "b"), []
+    a.touch(), b.touch(), shutil.copy(wrist_run / "model.safetensors", tmp_path)
+    answers = fedweave.load(tmp_path).listen(a, f"{prefix}{b}")
+
+    def grow(rows, header):
+        for file, headings in ((b, ["time", *HEADINGS[3:]]), (a, HEADINGS[:3])):
+            time.sleep(0.3)  # for the other file's rows to be read first
+            with file.open("a") as growing:
+                growing.write(text(rows[headings], header=header))
+
+    for part, run in enumerate((acc_run, wrist_run, wrist_run)):
+        (later := threading.Timer(0, grow, [log[40 * part :][:40], part == 0])).start()
+        seen.append(next(answers).sensors)
+        later.join(), shutil.copy(run / "model.safetensors", tmp_path)
+    assert seen == [["acc", "gyro"], ["acc"], ["acc", "gyro"]]
+
+
+def test_a_logger_is_not_blocked_while_another_sensor_is_waited_for(wrist, tmp_path):
+    os.mkfifo(mute := tmp_path / "mute"), os.mkfifo(path := tmp_path / "acc")
+    lines, took = text(recording(("slow", 300))[HEADINGS[:3]]).splitlines(keepends=True), []
+
+    def write():
+        with path.open("w", buffering=1) as pipe:
+            for first in range(0, len(lines), 10):
+                pipe.write("".join(lines[first : first + 10]))
+                time.sleep(0.001)
+        took.append(time.monotonic() - began)
+
+    began = time.monotonic()
+    threading.Thread(target=write, daemon=True).start()
+    assert next(wrist.listen(path, f"gyro={mute}", patience=2.5)).sensors == ["acc"]
+    assert took and took[0] < 2.4
+
+
+def test_another_header_in_mid_stream_is_followed(wrist, tmp_path):
+    log = recording(*SESSION)
+    other = log[200:][["time", *HEADINGS[:0:-1]]].rename(columns={"ax (g)": "ax (mg)"})
+    other["ax (mg)"] *= 1000
+    answers = wrist.listen(piped(tmp_path, "a", text(log[:200]), text(other), pause=0.2))
+    assert [(a.prediction, a.reason) for a in answers] == [(label, "") for label in CLASSES]
+
+
+def test_a_sensor_that_is_blank_at_first_joins_later(wrist, tmp_path):
+    log = recording(*SESSION)
+    log.loc[:79, HEADINGS[3:]] = np.nan
+    pipe = piped(tmp_path, "a", text(log[:60]), text(log[60:], header=False), pause=0.2)
+    assert [len(a.sensors) for a in wrist.listen(pipe)] == [1, 1] + [2] * 10
+
+
 def test_from_the_end_of_a_file(wrist, tmp_path):
     lines = text(recording(("slow", 200), ("fast", 4))).splitlines(keepends=True)
     (file := tmp_path / "log.csv").write_text("".join(lines[:-80]))
@@ -158,8 +213,9 @@ def test_a_slow_reader_gets_fewer_windows_and_not_late_ones(wrist, tmp_path):
         ("1,2\n3,1\n" * 30, SettingsError, "could be from acc or gyro. Say which"),
         ("time,u,v,w\n" + "".join(f"{n},1.5,2,{n % 3}\n" for n in range(30)), DataError, "not g"),
         ("x" * 1_200_000, DataError, "line of over 1 MiB"),
+        (text(recording(("slow", 1.5))), DataError, "no whole window of 2 s"),
     ],
-    ids=["ambiguous", "other channels", "endless line"],
+    ids=["ambiguous", "other channels", "endless line", "short"],
 )
 def test_a_source_that_does_not_fit_is_refused(wrist, tmp_path, content, error, message):
     with pytest.raises(error, match=message):

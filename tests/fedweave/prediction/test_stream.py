@@ -155,3 +155,56 @@ def test_the_steady_label_overrules_one_window_but_not_two():
 def test_bad_rows_are_refused(wrist, data, times, message):
     with pytest.raises(DataError, match=message):
         wrist.stream().push(data, times)
+
+
+def live_for(wrist, parts, clocks):
+    """`clocks` turn a sensor's true times into its own."""
+    stream, answers = Stream(wrist, clock=(clock := Clock())), []
+    stream.windows.expect(clocks)
+    for rows in np.split(log := recording(*parts).to_numpy(), len(log) // 5):
+        clock.now += 5 / RATE
+        for name, own in clocks.items():
+            clock.now += 0.012 * (1 if name == "acc" else -1)
+            answers += stream.push({name: sensors(rows)[name]}, own and own(rows[:, 0]))
+    return answers
+
+
+@pytest.mark.parametrize("other", [None, lambda t: t, lambda t: t + NOON])
+def test_a_clock_that_is_set_leaves_no_other_sensor_behind(wrist, other):
+    begin = other(0) if other else 0
+    clocks = {"acc": other, "gyro": lambda t: t + begin + 1e8 * (t >= 10)}
+    answers = live_for(wrist, [("slow", 10), ("fast", 20)], clocks)
+    assert [(a.prediction, a.sensors, a.reason) for a in answers[-8:]] == [
+        ("fast", ["acc", "gyro"], "")
+    ] * 8
+
+
+@pytest.mark.parametrize("before", [0, NOON + 3600])
+def test_the_time_is_that_of_a_clock_that_was_set(wrist, before):
+    clocks = {"acc": lambda t: t + np.where(t < 10, before, NOON)}
+    assert live_for(wrist, [("slow", 30)], clocks)[-1].time == pytest.approx(NOON + 29, abs=1.1)
+
+
+def test_a_clock_that_stands_still_holds_nothing_back_and_fills_no_memory(wrist, log):
+    answers = live_for(wrist, [("slow", 20)], {"acc": lambda t: t, "gyro": lambda t: t.clip(0, 5)})
+    assert [len(a.sensors) for a in answers] == [2] * 2 + [1] * 8
+    assert "times of 'gyro' stand still" in log.text
+
+    stream, rows = wrist.stream(), np.ones((1000, 2))
+    tracemalloc.start()
+    for _ in range(200):
+        stream.push({"acc": rows}, np.zeros(len(rows)))
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 500_000  # the rows are 4.8 MB
+
+
+def test_a_new_model_may_lack_a_sensor_but_not_all_that_are_there(wrist_run, acc_run, tmp_path):
+    shutil.copy(wrist_run / "model.safetensors", tmp_path)
+    clock, data = Clock(), sensors(recording(("slow", 2)).to_numpy())
+    both, gyro = (Stream(fedweave.load(tmp_path), clock=clock) for _ in range(2))
+    (first,), _ = both.push(data), gyro.push({"gyro": data["gyro"]})
+    shutil.copy(acc_run / "model.safetensors", tmp_path)
+    clock.now += 2
+    (new,), (old,) = both.push(data), gyro.push({"gyro": data["gyro"]})
+    assert new.sensors == ["acc"] and new.model != first.model == old.model
