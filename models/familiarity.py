@@ -24,7 +24,6 @@ OWN_HEADROOM = np.array([1.25, 1.25])  # over one device's
 TAIL = 0.01  # the share of those that may lie beyond
 
 _SAMPLES_AT_ONCE = 256  # keeps them in the processor's cache
-_FARTHEST = 1e6  # standard deviations; keeps squares within float32
 
 
 class Judgement(NamedTuple):
@@ -66,10 +65,14 @@ def judge(
 
 def measure(own: Familiar, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's excess, and its distance from each class, both in units of their limits."""
+    # A feature that hardly varied in training, as a corner's pixel, must not outweigh all others.
+    reach = MARGIN + MOST_EXCESS
     with np.errstate(over="ignore"):
-        scaled = _within_bounds((features - own.mean) * own.factor, -_FARTHEST, _FARTHEST)
+        scaled = (features - own.mean) * own.factor
+    # For one sample, `clip` would spend most of its time on its arguments.
+    np.minimum(np.maximum(scaled, own.low - reach, out=scaled), own.high + reach, out=scaled)
     beyond = np.maximum(scaled - own.high, own.low - scaled) - MARGIN
-    excess = _squares(_within_bounds(beyond, 0, MOST_EXCESS)) / (beyond.shape[1] * own.limits[0])
+    excess = _squares(np.maximum(beyond, 0, out=beyond)) / (beyond.shape[1] * own.limits[0])
 
     scaled -= own.centre
     along, between, rest = scaled @ own.directions, scaled @ own.axes, own.precisions[-1]
@@ -197,11 +200,6 @@ def _within(moments: Moments, factor: np.ndarray, known: np.ndarray) -> np.ndarr
     sums = moments.sums[known]
     scatter = moments.products - sums.T @ (sums / moments.counts[known, None])
     return scatter * np.outer(factor, factor / moments.counts.sum())
-
-
-def _within_bounds(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    """In place. For one sample, `clip` spends most of its time on its arguments."""
-    return np.minimum(np.maximum(values, low, out=values), high, out=values)
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:

@@ -27,6 +27,15 @@ def test_excess_and_distance_by_hand():
     assert distances * own.limits[1] == pytest.approx(np.sqrt(on_axis * (on_axis + off_axis)), 1e-4)
 
 
+def test_one_feature_that_hardly_varied_does_not_make_a_sample_far():
+    rng, labels = np.random.default_rng(0), np.arange(600) % 2
+    values = rng.normal(size=(600, 1000)) + labels[:, None]
+    odd = np.float32(values[:20])
+    odd[:, 0] = 1e4
+    excess, distances = measure(described(values, labels), odd)
+    assert excess.max() < 1 and distances.min(1).max() < 1
+
+
 @pytest.mark.parametrize("blocks", [1, 2])
 def test_few_directions_stand_in_for_a_covariance_of_low_rank(monkeypatch, blocks):
     rng, labels = np.random.default_rng(0), np.arange(4000) % 3
