@@ -14,6 +14,9 @@ from fedweave_core.protocol.model_spec import Sensor
 # What a change of class must gain, in windows that are sure and do not overlap. Going to
 # another class and back costs twice this, so one stray window is overruled and two are not.
 CHANGE_COST = 0.5
+# What a window without a class counts for. Those that span a change of activity often have none,
+# and should make no stretch of their own.
+NO_CLASS_SHARE = 0.6
 _TOUCHING = 1e-6
 
 
@@ -83,8 +86,9 @@ def stretches(spans: np.ndarray, answers: Answers) -> Iterator[Stretch]:
 
 
 def with_no_class(answers: Answers) -> np.ndarray:
-    """The probabilities, and after them a 1 for each window that got no class."""
-    return np.column_stack([np.nan_to_num(answers.probabilities), answers.labels == NO_CLASS])
+    """The probabilities, and after them a share for each window that got no class."""
+    declined = answers.labels == NO_CLASS
+    return np.column_stack([np.nan_to_num(answers.probabilities), NO_CLASS_SHARE * declined])
 
 
 def change_cost(window: float, stride: float) -> float:
