@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from fedweave_core.stored.model_file import DamagedFileError
 from fedweave_core.stored.run_layout import DELIVERED, SUMMARY
 from server_app.run_folder import RunFolder
 from server_app.sums.disclosures import Disclosures
@@ -15,7 +16,7 @@ def read_if_sound(run: Path, name: str) -> Any:
     """None for a damaged JSON file too, which must not stop a rollback or the status."""
     try:
         return RunFolder(run).read_json(name)
-    except ValueError:
+    except DamagedFileError:
         return None
 
 
