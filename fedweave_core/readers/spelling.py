@@ -34,7 +34,8 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:\.\d*)?)")
 _LOCAL_TIME = re.compile(
-    r"(?:(.{0,20}\d\d),?[\s_]+)?(\d\d?):(\d\d)(?::(\d\d(?:[.,:]\d+)?))?\s?([ap]m)?(?: UTC)?",
+    r"(?:(.{0,20}\d\d),?[\s_]+)?(\d\d?):(\d\d)(?::(\d\d(?:[.,:]\d+)?))?\s?([ap]m)?"
+    r"(?: (?-i:UTC|[A-Z]{2,3}T))?",
     re.IGNORECASE,
 )
 LOCAL_DATE = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)\b")
@@ -75,7 +76,7 @@ def likely_mark(cells: Sequence[str], separator: str) -> tuple[DecimalMark | Non
     if not marked:
         return None, ""
     has_hundreds = any(re.fullmatch(r"-?\d{3}", cell) for cell in cells)
-    if "," in marked and separator == "," and has_hundreds:  # "1,023" beside 987
+    if separator == "," and (has_hundreds or "," not in marked):  # "1,023" beside 987
         return ".", ""
     is_doubtful = has_hundreds or ("," in marked and separator != ";")
     return "," if "," in marked else ".", marked * is_doubtful

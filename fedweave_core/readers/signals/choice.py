@@ -111,10 +111,10 @@ def choose(
     time = _time(columns, roles, evidence, modality, learn)
     if modality.channels:
         channels = _named(modality, columns, roles, evidence, time, learn)
-        if roles[0] == UNEVEN_CLOCK and not (time or 0 in channels):
-            time = [0]
     else:
         channels = [place for place, role in enumerate(roles) if role is CHANNEL]
+    if roles[0] == UNEVEN_CLOCK and not (time or 0 in channels):
+        time = [0] if modality.channels or not learn else []
     if not 0 < len(channels) <= MAX_CHANNELS and not any(role.kind == "doubt" for role in roles):
         raise MismatchError(_wrong_size(len(channels)))
     if label in channels:
@@ -197,8 +197,6 @@ def _time(
         headings = [column.heading for column in columns if column.heading]
         raise MismatchError(f"has no times in a column '{setting}'. {suggest(setting, headings)}")
     clocks = [place for place, role in enumerate(roles) if role.kind == "clock"]
-    if not clocks and roles[0] == UNEVEN_CLOCK and _keeps_rate(evidence[0], modality.rate):
-        roles[0], clocks = Role("clock", "it is a clock"), [0]
     clocks.sort(key=lambda place: (not evidence[place].runs_on, roles[place].rank))
     times = [place for place in clocks if columns[place].kind == "times"]
     dates = [p for p in times if not any((known % DAY).any() for known in evidence[p].known)]
@@ -206,14 +204,6 @@ def _time(
     if dates and of_day and dates != of_day and clocks[0] in dates + of_day:
         return [dates[0], of_day[0]]
     return clocks[:1]
-
-
-def _keeps_rate(own: Evidence, rate: float | None) -> bool:
-    def test(steps: np.ndarray) -> bool:
-        thousands = np.log10(abs(steps.mean()) * (rate or 1) or 1) / 3
-        return abs(thousands - round(thousands)) < 0.03
-
-    return bool(rate) and own.mostly(test)
 
 
 def _tick(column: Column, place: int, own: Evidence) -> float | None:

@@ -112,7 +112,7 @@ def evened(stamps: np.ndarray, unit: float | None, rate: float | None) -> np.nda
     """
     steps = np.diff(stamps)
     rises = steps[steps > 0]
-    if len(rises) < 2 or (len(rises) == len(steps) and rises.max() < 2 * rises.min()):
+    if len(rises) < 2 or (len(rises) == len(steps) and rises.max() < 1.9 * rises.min()):
         return stamps
     middle = np.median(rises)
     is_coarse = len(np.unique(stamps)) < 0.8 * len(stamps)
@@ -124,7 +124,10 @@ def evened(stamps: np.ndarray, unit: float | None, rate: float | None) -> np.nda
     is_bursty = np.mean(steps < 0.4 * mean) >= 0.45 or np.mean(steps < 0.6 * mean) >= 0.7
     is_bursty &= np.count_nonzero(steps[~is_pause] > mean) >= 4  # or else rows were lost
     is_bursty &= not (unit and rate and abs(middle * unit * rate - 1) < 0.1)
-    if not (is_coarse or is_bursty):
+    is_rounded = _is_rounded(steps[~is_pause], middle) and not (
+        unit and rate and abs(middle * unit * rate - 1) < abs(mean * unit * rate - 1)
+    )
+    if not (is_coarse or is_bursty or is_rounded):
         return stamps
 
     # Each burst's first row is the mark to go by. A stretch may begin within a burst.
@@ -134,8 +137,18 @@ def evened(stamps: np.ndarray, unit: float | None, rate: float | None) -> np.nda
     for first, last in pairwise(bounds):
         own = marks[np.searchsorted(marks, first) : np.searchsorted(marks, last)]
         step = (stamps[own[-1]] - stamps[own[0]]) / (own[-1] - own[0]) if len(own) > 1 else mean
+        if is_rounded and not is_coarse and len(own) > 1:  # any two marks may be a tick off
+            step = np.polyfit(np.arange(last - first), stamps[first:last] - stamps[first], 1)[0]
         even[first:last] = stamps[first] + np.arange(last - first) * step
     return even
+
+
+def _is_rounded(steps: np.ndarray, tick: float, rows: int = 50) -> bool:
+    """Steady rows under a clock with coarser ticks. Lost rows would make some spans longer."""
+    if len(steps) < 3 * rows or abs(steps.mean() / tick - 1) < 0.03:
+        return False
+    times = steps.cumsum()
+    return bool(np.ptp(times[rows:] - times[:-rows]) < 1.5 * tick)
 
 
 def _longest_fall(step: float, rows: int) -> float:

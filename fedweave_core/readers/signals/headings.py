@@ -106,7 +106,8 @@ def hint(heading: str, unit: str) -> Hint:
     """What the heading alone suggests."""
     name = split_unit(heading)[0]
     key, words = heading_key(name), _words(name)
-    if meanings(unit) and not seconds_in(unit):
+    is_count = unit == "N" and (ends_in_code(heading) or _LABEL.fullmatch(key))  # not newtons
+    if meanings(unit) and not seconds_in(unit) and not is_count:
         return "sensor"
     if _TIME.fullmatch(key):
         return "time"
@@ -117,8 +118,13 @@ def hint(heading: str, unit: str) -> Hint:
     is_code = any(_CODE.fullmatch(word) for word in words)
     is_sensor = any(_SENSOR.fullmatch(word) for word in words) or key == "stepcount"
     if is_sensor and "id" not in words:  # `button_state` is a sensor, and `speed_class` is not
-        return "" if _CODE.fullmatch(words[-1]) and len(words) > 1 else "sensor"
+        return "" if ends_in_code(heading) and len(words) > 1 else "sensor"
     return "code" if is_code else ""
+
+
+def ends_in_code(heading: str) -> bool:
+    """`next_step` names a step, and `step_length` a length."""
+    return any(map(_CODE.fullmatch, _words(split_unit(heading)[0])[-1:]))
 
 
 def _words(heading: str) -> list[str]:

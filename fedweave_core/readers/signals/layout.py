@@ -133,20 +133,23 @@ def _require_one_sensor(
     """Rows of two sensors would be read as one that swings between them."""
     for place, column in enumerate(columns):
         is_tag = _SENSOR_TAG.fullmatch(column.heading)
-        may_be_tags = column.kind == "words" or (is_tag and hint(column.heading, column.unit))
-        if may_be_tags and len({"".join(row[place : place + 1]) for row in sample}) > 1:
-            tags = ["".join(splitter.cells(row)[place : place + 1]).strip() for row in rows[:100]]
-            names = sorted(set(filter(None, tags)))
-            in_turn = sum(a != b for a, b in pairwise(tags)) >= max(5, 2 * len(names))
-            if (
-                in_turn
-                and len(names) > 1
-                and (is_tag or all(hint(n, "") == "sensor" for n in names))
-            ):
-                raise ValueError(
-                    f"its rows are of sensors that take turns ({', '.join(names):.80}). "
-                    "Give each a file, or columns of its own"
-                )
+        may_be_tags = column.kind == "words" or column.heading.lower() == "type"
+        may_be_tags |= bool(is_tag and hint(column.heading, column.unit))
+        if not may_be_tags or len({"".join(row[place : place + 1]) for row in sample}) < 2:
+            continue
+        cells = [splitter.cells(row) for row in rows[:100]]
+        tags = ["".join(row[place : place + 1]).strip() for row in cells]
+        names = sorted(set(filter(None, tags)))
+        if len(names) < 2 or sum(a != b for a, b in pairwise(tags)) < max(5, 2 * len(names)):
+            continue
+        # Each of them once for every time stamp.
+        in_rounds = tags[len(names) :] == tags[: -len(names)]
+        in_rounds &= 2 < len({row[0] for row in cells}) <= len(cells) // len(names) + 2
+        if is_tag or (place and in_rounds) or all(hint(n, "") == "sensor" for n in names):
+            raise ValueError(
+                f"its rows are of sensors that take turns ({', '.join(names):.80}). "
+                "Give each a file, or columns of its own"
+            )
 
 
 def _sample(lines: Sequence[str]) -> list[str]:

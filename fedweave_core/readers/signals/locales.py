@@ -57,12 +57,12 @@ def _with_decimals(
     findings: Findings,
 ) -> list[Column]:
     separator, text = splitter.separator, "\n".join(rows)
-    may_hold_commas = '"' in text if separator == "," else "," in text
-    if not (may_hold_commas or any(map(_may_group, zip(*sample, strict=False)))):
+    if '"' not in text if separator == "," else "," not in text:
         pairs = (pair for row in sample for pair in zip(columns, row, strict=False))
-        if decimal_mark(cell for column, cell in pairs if column.kind == "numbers"):
+        if decimal_mark(cell for column, cell in pairs if column.kind == "numbers") == ".":
             findings.proven["decimal"] = "."
-        return columns
+        if findings.proven or separator == "," or "." not in text:
+            return columns
     transposed = zip_longest(*map(splitter.cells, rows), fillvalue="")
     cells = {
         place: [column.bare(cell) for cell in own]
@@ -78,24 +78,14 @@ def _with_decimals(
         if other and not any(re.fullmatch(r"-?\d{3}", cell) for cell in own):
             marks[place] = setting  # all in thousands, or written by another program
             findings.open |= {} if setting else {"decimal": other}
+        elif shared or setting:
+            marks[place] = shared or setting
         else:
-            marks[place] = shared or setting or _unproven_mark(own, separator, findings)
+            marks[place], doubtful = likely_mark(own, separator)
+            findings.open |= {"decimal": doubtful} if doubtful else {}
     if shared and set(marks.values()) == {shared}:
         findings.proven["decimal"] = shared
     return [replace(column, decimal=marks.get(place)) for place, column in enumerate(columns)]
-
-
-def _unproven_mark(cells: Sequence[str], separator: str, findings: Findings) -> DecimalMark | None:
-    mark, doubtful = likely_mark(cells, separator)
-    if doubtful:
-        findings.open["decimal"] = doubtful
-    return mark
-
-
-def _may_group(cells: Sequence[str]) -> bool:
-    """Whether the points of a column could be those of 1.023 beside 987."""
-    is_unproven = "." in "".join(cells) and not decimal_mark(cells)
-    return is_unproven and any(re.fullmatch(r" *-?\d{3};? *", cell) for cell in cells)
 
 
 def _date_order(

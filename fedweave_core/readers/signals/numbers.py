@@ -14,7 +14,7 @@ from fedweave_core.errors import DataError
 from fedweave_core.readers.signals.cells import Column
 from fedweave_core.readers.signals.headings import split_unit
 from fedweave_core.readers.signals.layout import HEAD_LINES, Dialect, Layout, find_layout
-from fedweave_core.readers.signals.rows import Flaw, Rows, parse_rows
+from fedweave_core.readers.signals.rows import OTHER_HEADER, Flaw, Rows, parse_rows
 from fedweave_core.readers.signals.workbook import workbook_as_text
 from fedweave_core.readers.sources.files import WORKBOOK_SUFFIXES
 
@@ -24,7 +24,6 @@ LARGEST = float(np.finfo(np.float32).max)
 _CHARACTERS_AT_ONCE = 2**22
 _LAST_BYTES = 4096
 _LAST_LINES = 30
-_SUMMARY = re.compile(r"(?i)\W*(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|std)\b")
 
 # Picks the column whose cells are wanted as text.
 TextPicker = Callable[[tuple[Column, ...]], int | None]
@@ -155,6 +154,8 @@ def _read_text(
         text = _without_ending(text, line, layout, flaws) if is_last else text
         parts.append(parse_rows(text, layout, line, place))
         flaws += parts[-1].flaws
+        if headers := [flaw for flaw in parts[-1].flaws if flaw.problem == OTHER_HEADER]:
+            raise ValueError(f"line {headers[0].lines[0]} heads another table. Give each a file")
         line, count = line + text.count("\n"), count + len(parts[-1].lines)
         lost += sum(len(flaw.lines) for flaw in parts[-1].flaws if flaw.column is None)
         if lost > max(10, count // 3) or not count:
@@ -162,11 +163,20 @@ def _read_text(
                 f"{lost:,} lines do not fit the table that begins in line "
                 f"{layout.lines_above + 1}. Set `skip` or `separator`, or keep one table in a file"
             )
-    values, numbers, texts = (
-        arrays[0] if len(arrays) == 1 or arrays[0] is None else np.concatenate(arrays)
-        for arrays in zip(*((part.values, part.lines, part.texts) for part in parts), strict=True)
-    )
-    return Numbers(source, layout, Rows(values, numbers, flaws, texts))
+    return Numbers(source, layout, replace(_joined(parts, count), flaws=flaws))
+
+
+def _joined(parts: list[Rows], count: int) -> Rows:
+    """Empties `parts` as it goes, so that a long log is not held twice."""
+    if len(parts) == 1:
+        return parts[0]
+    lines = np.concatenate([part.lines for part in parts])
+    texts = [part.texts for part in parts if part.texts is not None]
+    values = np.empty((count, parts[0].values.shape[1]))
+    while parts:
+        own = parts.pop().values
+        values[count - len(own) : count], count = own, count - len(own)
+    return Rows(values, lines, [], np.concatenate(texts) if texts else None)
 
 
 def _blocks(head: str, file: TextIO) -> Iterator[tuple[str, bool]]:
@@ -185,9 +195,14 @@ def _blocks(head: str, file: TextIO) -> Iterator[tuple[str, bool]]:
 def _without_ending(text: str, first_line: int, layout: Layout, flaws: list[Flaw]) -> str:
     """Without rows of totals, or a last line that stops inside its last number."""
     lines = text.rstrip().rsplit("\n", _LAST_LINES)
-    kept, problem = len(lines), "a row of totals"
-    if layout.columns[0].kind != "words":
-        while kept > 1 and _SUMMARY.match(lines[kept - 1]):
+    kept, problem, column = len(lines), "totals or a remark", layout.columns[0]
+
+    def is_worded(line: str) -> bool:
+        cell = "".join(layout.splitter.cells(line)[:1]).strip()
+        return cell[:1].isalpha() and column.read(cell) is None
+
+    if column.kind in ("numbers", "times"):
+        while kept > 1 and is_worded(lines[kept - 1]):
             kept -= 1
     elif len(layout.columns) > 2 and kept > 1 and lines[-1].lower().startswith("total"):
         kept -= not lines[-2].lower().startswith("total")

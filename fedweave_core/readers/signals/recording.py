@@ -178,7 +178,9 @@ def channel_values(
     source: str, values: np.ndarray, choice: Choice, modality: Modality
 ) -> np.ndarray:
     """The channels in the modality's order and units. What is not finite becomes NaN."""
-    values = values[:, choice.channels]
+    first, count = choice.channels[0], len(choice.channels)
+    is_view = choice.channels == tuple(range(first, first + count))  # spares a long log a copy
+    values = values[:, first : first + count] if is_view else values[:, choice.channels]
     for channel, (have, want) in enumerate(zip(choice.units, units_of(modality), strict=False)):
         if (factors := conversion(have, want)) is None:
             raise DataError(
@@ -186,9 +188,10 @@ def channel_values(
                 f"be converted to {want}. Check `channels` and `units`"
             )
         if factors != (1, 0):
+            values, is_view = values.copy() if is_view else values, False
             values[:, channel] = values[:, channel] * factors[0] + factors[1]
-    values[(values > LARGEST) | (values < -LARGEST)] = np.nan
-    return values
+    is_huge = (values > LARGEST) | (values < -LARGEST)
+    return np.where(is_huge, np.nan, values) if is_huge.any() else values
 
 
 def units_of(modality: Modality) -> list[str]:

@@ -110,20 +110,22 @@ def _share_known(recording: Recording, place: int) -> float:
 
 def _require_no_doubt(choice: Choice, files: Sequence[Numbers]) -> None:
     doubts = {place: role for place, role in choice.left_out.items() if role.kind == "doubt"}
-    for place, role in doubts.items():
-        if role == UNEVEN_CLOCK:
-            remedy = "Set `time: 1` if it is the time, or `time: none` if it is a channel."
-        else:
-            after_clock = choice.roles[0].kind == "clock"
-            names = [
-                (choice.columns[c].heading and name) or str(c + 1 - after_clock)
-                for c, name in zip(choice.channels, choice.names, strict=True)
-            ]
-            own = choice.columns[place].heading or place + 1 - after_clock
-            remedy = f"Set `channels: [{', '.join(names)}]` to leave it out"
-            is_garbled = choice.columns[place].kind == "garbled"
-            remedy += ", or check `separator`." if is_garbled else f", or add {own} to keep it."
-        raise SettingsError(
-            f"Cannot tell whether {choice.title(place)} of {files[0].source} is a channel: "
-            f"{role.reason}. {remedy}"
-        )
+    if not doubts:
+        return
+    place, role = next(iter(doubts.items()))
+    after_clock = choice.roles[0].kind == "clock"
+    own, *others = (choice.columns[c].heading or str(c + 1 - after_clock) for c in doubts)
+    names = [
+        (choice.columns[c].heading and name) or str(c + 1 - after_clock)
+        for c, name in zip(choice.channels, choice.names, strict=True)
+    ]
+    remedy = f"Set `channels: [{', '.join(names)}]` to leave it out, or "
+    is_garbled = choice.columns[place].kind == "garbled"
+    remedy += "check `separator`." if is_garbled else f"add {own} to keep it."
+    remedy += f" The same goes for {', '.join(others):.200}." if others else ""
+    if role == UNEVEN_CLOCK:
+        remedy = "Set `time: 1` if it is the time, or `time: none` if it is a channel."
+    raise SettingsError(
+        f"Cannot tell whether {choice.title(place)} of {files[0].source} is a channel: "
+        f"{role.reason}. {remedy}"
+    )

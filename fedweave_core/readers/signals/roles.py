@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fedweave_core.readers.signals.cells import Column
-from fedweave_core.readers.signals.headings import hint
+from fedweave_core.readers.signals.headings import ends_in_code, hint
 from fedweave_core.readers.spelling import epoch_unit
 
 _FILES_JUDGED = 100
@@ -32,7 +32,6 @@ class Role(NamedTuple):
 CHANNEL = Role("channel")
 EVEN_CLOCK = Role("clock", "it rises evenly, like a clock", rank=3, is_sure=False)
 UNEVEN_CLOCK = Role("doubt", "it rises like a clock, but unevenly")
-_THE_LABEL = Role("code", "it holds the label", is_sure=False)
 
 
 class Evidence:
@@ -74,6 +73,12 @@ class Evidence:
         return self.runs_on and self.mostly(test)
 
     @cached_property
+    def has_one_pace(self) -> bool:
+        """A clock rises as fast in one file as in the next, and a sensor seldom does."""
+        paces = np.array([np.ptp(own) / len(own) for own in self.known if len(own)])
+        return bool(np.mean(np.abs(paces - np.median(paces)) <= 0.05 * paces) >= 0.5)
+
+    @cached_property
     def is_epoch(self) -> bool:
         middles = [column[len(column) // 2] for column in self._columns]
         is_sized = 2 * sum(bool(epoch_unit(middle)) for middle in middles) > len(middles)
@@ -88,12 +93,32 @@ class Evidence:
         """The different values of each file."""
         return [np.unique(column) for column in self.known]
 
+    @property
+    def has_few_values(self) -> bool:
+        return max(map(len, self.codes)) <= _CODES_A_FILE
+
     @cached_property
+    def rarely_changes(self) -> bool:
+        changes = rows = 0
+        for column in self._columns:
+            known = column[np.isfinite(column)]
+            changes += int(np.count_nonzero(known[1:] != known[:-1]))
+            rows += len(known)
+        return max(_FEWEST_ROWS, changes * _ROWS_A_CODE_LASTS) <= rows
+
+    @property
     def is_stepwise(self) -> bool:
-        if not self.is_whole:
-            return False
-        changes = sum(int(np.count_nonzero(np.diff(column))) for column in self.known)
-        return max(_FEWEST_ROWS, changes * _ROWS_A_CODE_LASTS) <= sum(map(len, self.known))
+        return self.is_whole and self.rarely_changes
+
+    @cached_property
+    def ticks(self) -> bool:
+        """Up by one every so many rows, as a clock of whole seconds does."""
+
+        def test(steps: np.ndarray) -> bool:
+            rows = np.diff(np.flatnonzero(steps == 1))
+            return len(rows) > 2 and np.mean(np.abs(rows / np.median(rows) - 1) <= 0.1) >= 0.75
+
+        return self.is_whole and self.runs_on and self.mostly(test)
 
     @cached_property
     def creeps(self) -> bool:
@@ -129,14 +154,17 @@ def judge(
     for place, (column, own) in enumerate(zip(columns, evidence, strict=True)):
         if roles[place] is not CHANNEL:
             continue
+        is_sensor = hint(column.heading, column.unit) == "sensor"
         if not column.heading and any(other.heading for other in columns[place:]):
             roles[place] = Role("other", "it has no heading", is_sure=False)
-        elif hint(column.heading, column.unit) != "sensor" and own.is_stepwise:
+        elif not is_sensor and own.is_stepwise:
             is_ahead = is_leading and not column.heading
             is_ahead = is_ahead and (place < clock or not all(e.is_whole for e in evidence[place:]))
             roles[place] = _of_stepwise(own, labels, is_ahead, is_ahead and place < clock)
-        elif column.heading.lower() == "y" and own.is_stepwise and _gives_away(own, labels):
-            roles[place] = _THE_LABEL
+        if roles[place].kind in ("channel", "doubt") and labels and own.rarely_changes:
+            is_sensor &= column.heading.lower() != "y"
+            has_others = not all(other.rarely_changes for other in evidence if not other.runs_on)
+            roles[place] = _by_class(own, labels, is_sensor, has_others) or roles[place]
         is_leading &= roles[place] is not CHANNEL
     return roles, evidence
 
@@ -165,9 +193,12 @@ def _by_trend(columns: Sequence[Column], place: int, evidence: Sequence[Evidence
     if own.is_epoch:
         return Role("clock", "it holds Unix times", rank=2)
     if said == "label" and (own.is_whole or own.runs_on or "label" in column.heading.lower()):
+        if not (own.runs_on or own.counts or own.rarely_changes or own.has_few_values):
+            return Role("doubt", "it is named like a label or an id, but varies like a sensor")
         return Role("code", "its name is that of a label, an id or a counter")
     if said == "code" and own.is_whole and not own.counts:
-        is_code = own.runs_on or own.is_stepwise or max(map(len, own.codes)) <= _CODES_A_FILE
+        is_few = ends_in_code(column.heading) and own.has_few_values
+        is_code = own.runs_on or own.is_stepwise or is_few
         reason = "its name and whole numbers are those of a label or an id"
         return Role("code", reason, is_sure=False) if is_code else CHANNEL
     if not own.runs_on and not own.counts:
@@ -178,13 +209,16 @@ def _by_trend(columns: Sequence[Column], place: int, evidence: Sequence[Evidence
     is_unnamed = not any(other.heading for other in columns)
     if own.counts:
         return Role("clock" if is_first and is_unnamed else "code", "it counts the rows", rank=4)
-    is_steady = own.rises and own.is_even(0.5, 0.75)
-    if is_steady and (is_first or (own.is_whole and not column.heading)):
-        return EVEN_CLOCK
-    if is_steady and not (place and column.heading) and own.is_even(1e-3, 0.9):
-        return EVEN_CLOCK
-    if is_steady and own.is_whole:
-        return Role("doubt", "its whole numbers rise evenly, like a clock's")
+    if own.rises and own.is_even(0.5, 0.75):
+        is_ahead = not column.heading and all(
+            other.is_stepwise or other.runs_on or before.kind != "numbers"
+            for other, before in zip(evidence[:place], columns, strict=False)
+        )
+        if is_ahead or (not (place and column.heading) and own.is_even(1e-3, 0.9)):
+            return EVEN_CLOCK
+        return Role("doubt", "it rises evenly, like a clock") if own.has_one_pace else CHANNEL
+    if own.ticks:
+        return Role("doubt", "it goes up by one every so many rows, like a clock")
     if is_first and is_unnamed and own.rises and not all(other.rises for other in evidence):
         return UNEVEN_CLOCK
     return CHANNEL
@@ -199,8 +233,6 @@ def _of_stepwise(
         return Role("code", "it holds a code, ahead of the measurements", is_sure=False)
     if len(values) == 1:
         return CHANNEL
-    if _gives_away(own, labels):
-        return _THE_LABEL
     if all(len(codes) < 2 for codes in own.codes):
         return Role("doubt", "it holds one whole number in each file, like a label or an id")
     pairs = zip(own.codes, labels, strict=False)
@@ -211,12 +243,24 @@ def _of_stepwise(
     return CHANNEL
 
 
-def _gives_away(own: Evidence, labels: Sequence[Collection[str]]) -> bool:
-    """Whether each class has a value of its own. A file may have a lower one for its pauses."""
-    if not labels or any(len(names) != 1 for names in labels):
-        return False
-    by_class: dict[str, set[float | None]] = defaultdict(set)
+def _by_class(
+    own: Evidence, labels: Sequence[Collection[str]], is_sensor: bool, has_others: bool
+) -> Role | None:
+    """For a column whose values the class decides. Those of all classes mark pauses."""
+    if any(len(names) != 1 for names in labels):
+        return None
+    by_class: dict[str, set[frozenset[float]]] = defaultdict(set)
     for (name,), codes in zip(labels, own.codes, strict=True):
-        by_class[name].update(codes[-1:] if len(codes) <= 2 else [None])
-    values = [value for found in by_class.values() for value in found]
-    return len(set(values) - {None}) == len(values) == len(by_class) > 1
+        by_class[name].add(frozenset(codes.tolist()))
+    pauses = frozenset.intersection(*(frozenset().union(*files) for files in by_class.values()))
+    marks = [{codes - pauses for codes in files} for files in by_class.values()]
+    if len(marks) < 2 or any(len(found) > 1 for found in marks):
+        return None
+    values = [found.pop() for found in marks]
+    is_one_each = len(set(values)) == len(values) and all(len(codes) <= 1 for codes in values)
+    if is_one_each and all(values) and own.is_whole and not is_sensor:
+        return Role("code", "it holds the label", is_sure=False)
+    is_telling = is_one_each and not pauses if is_sensor else any(values)
+    if is_telling and has_others and len(labels) >= 2 * len(values):
+        return Role("doubt", "all files of a class have the same values in it, like a label")
+    return None

@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedweave_core.readers.signals.cells import Column
+from fedweave_core.readers.signals.headings import find_column, hint
 from fedweave_core.readers.signals.layout import Layout
 from fedweave_core.readers.spelling import decimal_mark
 
+OTHER_HEADER = "another header"
 _LINES_WORTH_PANDAS = 1000  # a call costs as much as splitting so many lines
 _LINES_NAMED = 5
 _PLAIN = "\x1f"  # a separator that no cell holds
@@ -55,8 +57,9 @@ def parse_rows(text: str, layout: Layout, first_line: int, as_text: int | None =
         return Rows(values, numbers, flaws, texts)
 
     is_text = np.isnan(values).all(axis=1) & np.any([is_bad for is_bad, _ in bad.values()], axis=0)
-    if is_text.any():
-        flaws.append(Flaw(numbers[is_text].tolist(), "no numbers"))
+    for row in np.flatnonzero(is_text).tolist():
+        is_header = layout.has_header and _heads_others(lines[row].split(separator), columns)
+        flaws.append(Flaw([int(numbers[row])], OTHER_HEADER if is_header else "no numbers"))
     for place, (is_bad, cells) in bad.items():
         if len(rows := np.flatnonzero(is_bad & ~is_text)):
             problem = f"'{cells[rows[0]].strip():.20}' is no {columns[place].kind[:-1]}"
@@ -79,6 +82,16 @@ def describe_flaws(source: str, flaws: Iterable[Flaw], columns: Sequence[int]) -
         place = f"{source}, line{'s' * (len(lines) > 1)} {named}{more}"
         sentences.append(f"{place}: {problem}, so the {'line' if is_whole else 'cell'} is left out")
     return sentences
+
+
+def _heads_others(cells: Sequence[str], columns: Sequence[Column]) -> bool:
+    """Tells a header with other columns or units from a message, or the same one again."""
+    names, headings = [cell.strip() for cell in cells], [column.heading for column in columns]
+    return (
+        len(set(names)) > 1
+        and not (names[0].endswith(headings[0]) and names[1:] == headings[1:])
+        and all(find_column(name, headings) is not None or hint(name, "") for name in names)
+    )
 
 
 def _whole_lines(

@@ -35,6 +35,9 @@ def files(name, column):
         ("speed_class", lambda n, rng: n % 3),
         ("began", lambda n, rng: 1.7e9 + 0.5 + n * 100),
         ("Klasse", lambda n, rng: n % 3),
+        ("label(N)", lambda n, rng: n % 2),
+        ("loggingSample(N)", lambda n, rng: ROWS + 200 * n),
+        ("k", lambda n, rng: np.where(ROWS > 40, n % 3, 255)),
         ("", lambda n, rng: n % 3 * 10),
         ("", lambda n, rng: (n % 3 + 1) * (ROWS > 30)),
         ("pkt", lambda n, rng: (ROWS + 100 * n) % 256),
@@ -57,9 +60,12 @@ def test_labels_ids_counters_and_clocks_are_no_channels(learn, name, column):
 @pytest.mark.parametrize(
     ("name", "column"),
     [
-        ("temperature", lambda n, rng: 20 + n % 3),
+        ("temperature", lambda n, rng: 20 + n % 4),
         ("battery", lambda n, rng: 90 - n),
-        ("foo (kPa)", lambda n, rng: 99 + n % 3),
+        ("foo (kPa)", lambda n, rng: 99 + n % 4),
+        ("Fz (N)", lambda n, rng: 99 + n % 4),
+        ("pir", lambda n, rng: (n % 3 == 0) * (ROWS // 50 % 2)),
+        ("step_length", lambda n, rng: rng.integers(65, 75, 200)),
         ("gain", lambda n, rng: 4),
         ("", lambda n, rng: 0),
         ("", lambda n, rng: 24.5 + n),
@@ -73,7 +79,8 @@ def test_labels_ids_counters_and_clocks_are_no_channels(learn, name, column):
         ("odometer", lambda n, rng: ROWS * 3),
         ("steps", lambda n, rng: ROWS // 25),
         ("altitude", lambda n, rng: ROWS * 0.5),
-        ("Weg", lambda n, rng: ROWS * 0.5),
+        ("Weg", lambda n, rng: ROWS * (0.5 + n / 10)),
+        ("", lambda n, rng: rng.integers(8 + n, 12 + n, 200).cumsum()),
         ("", lambda n, rng: rng.random(200).cumsum()),
         ("T", lambda n, rng: 20 + ROWS // 30 / 10),
         ("rr (ms)", lambda n, rng: rng.integers(700, 900, 200)),
@@ -92,6 +99,15 @@ def test_slow_rounded_constant_and_rising_sensors_stay(learn, name, column):
     [
         ("foo", lambda n, rng: n // 4, r"`channels: \[x, y\]` to leave it out, or add foo"),
         ("foo", lambda n, rng: ROWS * 20 + rng.integers(0, 3, 200), "or add foo"),
+        ("aika", lambda n, rng: 100 * n + ROWS / 50, "or add aika"),
+        ("lsl", lambda n, rng: 100 * n + ROWS / 50 + rng.random(200) / 500, "or add lsl"),
+        ("sek", lambda n, rng: 100 * n + ROWS // 25, "or add sek"),
+        ("", lambda n, rng: rng.integers(8, 12, 200).cumsum(), "or add 3"),
+        ("NO", lambda n, rng: rng.integers(10, 90, 200), "or add NO"),
+        ("dose", lambda n, rng: n % 3 + 0.5, "or add dose"),
+        ("position", lambda n, rng: n % 3, "or add position"),
+        ("load (kg)", lambda n, rng: n % 3 * 5, "or add load"),
+        ("walks", lambda n, rng: (n % 3 == 0) * (ROWS // 50 % 2), "or add walks"),
         ("", lambda n, rng: ROWS // 50 * 3 % 7, r"`channels: \[1, 2\]` to leave it out, or add 3"),
         ("foo", lambda n, rng: [f"{a:.2f}/{a:.1f}" for a in rng.random(200)], "check `separator`"),
     ],
@@ -101,6 +117,12 @@ def test_a_column_that_could_be_either_stops_with_its_setting(learn, name, colum
         learn(*files(name, column), labels=LABELS)
     track = learn(*files(name, column), labels=LABELS, channels=["x", "y"] if name else [1, 2])[1]
     np.testing.assert_allclose(track.steps, noise(0), atol=1e-6)
+
+
+def test_all_doubtful_columns_are_named_at_once(learn):
+    frames = [pd.DataFrame({"x": noise(n)[:, 0], "foo": n // 2, "bar": n // 4}) for n in range(12)]
+    with pytest.raises(SettingsError, match=r"or add foo to keep it\. The same goes for bar"):
+        learn(*frames)
 
 
 def test_a_label_that_creeps_like_a_sensor_is_found_by_the_labels_of_its_file(learn, tmp_path):
@@ -169,11 +191,13 @@ def test_settings_for_one_layout_spoil_no_other(learn):
     assert "no times in a column 'uhrr'. Did you mean 'uhr'?" in learn(odd, time="uhrr")[1].reason
 
 
-def test_rows_of_several_sensors_in_turn_are_refused(learn):
-    rows = (
-        f"{n // 2 / 50},{['ACC', 'GYRO'][n % 2]},{x},{y}\n" for n, (x, y) in enumerate(noise(0))
-    )
-    assert "take turns (ACC, GYRO)" in learn("time,sensor,x,y\n" + "".join(rows))[1].reason
+@pytest.mark.parametrize(
+    ("name", "tags"), [("sensor", ["ACC", "GYRO"]), ("foot", ["left", "right"]), ("type", "14")]
+)
+def test_rows_of_several_sensors_in_turn_are_refused(learn, name, tags):
+    rows = (f"{n // 2 / 50},{tags[n % 2]},{x},{y}\n" for n, (x, y) in enumerate(noise(0)))
+    track = learn(f"time,{name},x,y\n" + "".join(rows))[1]
+    assert f"take turns ({', '.join(tags)})" in track.reason
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,18 @@ def test_a_last_number_that_was_cut_short_is_left_out(learn, end, rows):
     assert len(track.steps) == rows and ("line 52" in "".join(track.losses)) == (rows == 50)
 
 
+@pytest.mark.parametrize("header", ["time,y,x", "time,x (mg),y (mg)", "time,gx,gy"])
+def test_rows_under_another_header_are_not_joined_on(learn, header):
+    text = lines(100)
+    track = learn("".join([*text[:51], f"{header}\n", *text[51:]]))[1]
+    assert "line 52 heads another table" in track.reason
+
+
+def test_totals_in_any_language_are_left_out(learn):
+    track = learn("".join(lines(50)) + "\nMittelwert,3.25,2.50\nSumme,162.5,125\n")[1]
+    assert len(track.steps) == 50 and "lines 53, 54: totals" in track.losses[0]
+
+
 def test_numbers_in_a_form_that_is_not_read_are_not_filled_in(learn):
     track = learn("".join(lines(50)).replace(",3.25", ",(3.25)"))[1]
     assert "line 5: '(3.25)' is no number, nor are 6 more in column 2 'x'" in track.reason
@@ -81,6 +93,7 @@ def test_a_channel_that_is_blank_in_one_file_is_named(learn):
     ("rows", "expected"),
     [
         (['"1,023",5', "987,6"], [1023, 987]),
+        (["163.625,5", "200,6"], [163.625, 200]),
         (['"1,023.5",5', "987.25,6"], [1023.5, 987.25]),
         (['"1,023",5', '"0,987",6'], [1.023, 0.987]),
         (["1 354,77;5", "987,5;6"], [1354.77, 987.5]),
@@ -134,6 +147,21 @@ def test_bursts_are_spread_out_but_pauses_stay(learn):
     )
     assert modality.rate == 100 and len(track.steps) == 7000
     np.testing.assert_allclose(track.steps[~np.isnan(track.steps)], values, atol=1e-4)
+
+
+@pytest.mark.parametrize(("rate", "tick"), [(80, 0.01), (120, 0.01), (800, 0.001), (50, 1 / 64)])
+def test_a_clock_with_coarse_ticks_does_not_set_the_rate(learn, rate, tick):
+    values = np.random.default_rng(0).normal(size=600).astype(np.float32)
+    text = "time,x\n" + "".join(f"{n / rate // tick * tick:f},{x}\n" for n, x in enumerate(values))
+    modality, track = learn(text)
+    assert modality.rate == rate
+    np.testing.assert_array_equal(track.steps[:, 0], values)
+    np.testing.assert_array_equal(learn(text, model=modality)[1].steps, track.steps)
+
+
+def test_rows_that_were_lost_do_not_lower_the_rate(learn):
+    rows = np.flatnonzero(np.random.default_rng(0).random(600) > 0.15)
+    assert learn("time,x\n" + "".join(f"{n / 100},{n % 7}.5\n" for n in rows))[0].rate == 100
 
 
 def test_a_clock_that_begins_again_is_refused_by_line(learn):

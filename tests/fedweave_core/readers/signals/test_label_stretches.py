@@ -44,3 +44,11 @@ def test_the_label_column_is_no_channel_whatever_its_name(learn):
     assert learn(text, label_column="y")[0].channels == ["x"]
     with pytest.raises(SettingsError, match="cannot be one of the `channels`"):
         learn(text, label_column="y", channels=["x", "y"])
+
+
+def test_labels_keep_the_uneven_clock_that_their_channels_have(tmp_path):
+    rng = np.random.default_rng(0)
+    times = 5 + rng.exponential(0.02, 200).cumsum()
+    np.savetxt(path := tmp_path / "a.txt", np.c_[times, rng.random(200), np.arange(200) // 100])
+    runs = label_stretches(path, Modality(kind="signal", channels=["1"]), 3).runs
+    assert [run.start for run in runs] == pytest.approx(times[[0, 100]], abs=0.2)

@@ -252,6 +252,7 @@ LAYOUTS = {
     ),
     "month names": (written("when,x,y,z\n", "{date:%d-%b-%Y %H:%M:%S.%f},{x},{y},{z}"), XYZ, 50),
     "ISO with Z": (written("utc,x,y,z\n", "{date:%Y-%m-%dT%H:%M:%S.%fZ},{x},{y},{z}"), XYZ, 50),
+    "named zone": (written("time,x,y,z\n", "{date:%Y-%m-%d %H:%M:%S.%f} CET,{x},{y},{z}"), XYZ, 50),
     "past midnight": (written("time,x,y,z\n", "{midnight:%H:%M:%S.%f},{x},{y},{z}"), XYZ, 50),
     "16 bits of millis": (written("millis,x,y,z\n", "{wrapping},{x},{y},{z}"), XYZ, 50),
     "time last": (written("", "{x},{y},{z},{unix:.2f}"), NUMBERS, 50),
