@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedweave.prediction.loose_files import is_manifest, rows_of_files
-from fedweave_core.errors import DataError
+from fedweave.prediction.loose_files import is_manifest, rows_of_files, under_own_names
+from fedweave_core.errors import DataError, suggest
 from fedweave_core.modality import Modality
 from fedweave_core.readers import read_unlabelled
 from fedweave_core.readers.manifest.sheet import as_text
@@ -39,8 +39,11 @@ class Rows:
 def read_inputs(
     samples: Source, modalities: dict[str, Modality], sensor: str | None = None
 ) -> tuple[SampleTable, Rows]:
-    """`sensor` names the modality of loose files."""
-    wanted, headings = Wanted(modalities), headings_of(modalities)
+    """`sensor` names the modality of loose files, an array, or a DataFrame of one recording."""
+    if sensor and sensor not in modalities:
+        raise DataError(f"The model has no sensor '{sensor}'. {suggest(sensor, modalities)}")
+    if sensor and hasattr(samples, "ndim"):
+        samples = {sensor: samples}
     samples = list(samples) if isinstance(samples, Iterator) else samples
     if isinstance(samples, str | Path):
         path = Path(samples).expanduser()
@@ -48,9 +51,15 @@ def read_inputs(
             files, modalities = rows_of_files(path, modalities, sensor)
             table = read_unlabelled(list(files.values()), modalities)
             return table, Rows(["file"], [list(map(str, files))])
-    sheet = open_source(samples, wanted)
+    first = samples[0] if isinstance(samples, list | tuple) and samples else samples
+    given = set(first.keys()) if hasattr(first, "keys") else set()
+    if given & modalities.keys() and given.isdisjoint(m.column for m in modalities.values()):
+        modalities = under_own_names(modalities)
+    sheet, headings = open_source(samples, Wanted(modalities)), headings_of(modalities)
     table = samples_for_model(sheet, modalities)
-    _refuse_misspelling(sheet.headings, headings)
+    columns = zip(sheet.headings, sheet.columns, strict=True) if given else ()
+    arrays = {heading for heading, cells in columns if getattr(next(iter(cells), 0), "ndim", 0)}
+    _refuse_misspelling(sheet.headings, headings, arrays)
     if isinstance(samples, list | tuple):
         for keys in {tuple(record) for record in samples if isinstance(record, Mapping)}:
             _refuse_misspelling(keys, headings)
@@ -58,15 +67,21 @@ def read_inputs(
     return table, Rows(sheet.headings, list(map(as_text, sheet.columns)), index)
 
 
-def _refuse_misspelling(given: Iterable[Any], headings: Sequence[str]) -> None:
-    """The sensor would count as missing, and the answer change without a word."""
+def _refuse_misspelling(
+    given: Iterable[Any], headings: Sequence[str], arrays: Collection[str] = ()
+) -> None:
+    """The sensor would count as missing, and the answer change without a word.
+
+    For `arrays`, which are surely some sensor's, the same beginning is enough.
+    """
     typed = {heading_key(str(name)): name for name in given}
     wanted = {heading_key(name): name for name in headings}
     for key in sorted(typed.keys() - wanted.keys() - _OWN_HEADINGS):
         for absent in sorted(wanted.keys() - typed.keys()):
             from rapidfuzz.distance import OSA
 
-            if OSA.distance(key, absent) <= 1 + (len(absent) > 5) and len(absent) > 2:
+            is_near = OSA.distance(key, absent) <= 1 + (len(absent) > 5) and len(absent) > 2
+            if is_near or (typed[key] in arrays and key[:3] == absent[:3]):
                 raise DataError(
                     f"The model has no sensor '{typed[key]}'. Did you mean '{wanted[absent]}'? "
                     f"If not, rename it, or add an empty '{wanted[absent]}'."

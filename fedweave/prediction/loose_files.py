@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fedweave_core.errors import DataError, suggest
+from fedweave_core.errors import DataError
 from fedweave_core.modality import Modality
 from fedweave_core.readers.names import heading_key
 from fedweave_core.readers.signals.reader import read_track
 from fedweave_core.readers.sources.files import SUFFIXES, list_files, suffix_of
 from fedweave_core.readers.sources.first_rows import first_rows
 from fedweave_core.readers.sources.logs import is_log
-from fedweave_core.readers.sources.wanted import Wanted, headings_of
+from fedweave_core.readers.sources.wanted import Wanted, by_column, headings_of
 
 _TABLES = ("csv", "tsv", "txt", "xlsx")
 
@@ -37,9 +37,8 @@ def rows_of_files(
 
     Also the modalities to read them with.
     """
-    if sensor and sensor not in modalities:
-        raise DataError(f"The model has no sensor '{sensor}'. {suggest(sensor, modalities)}")
-    every, modalities = modalities, {sensor: modalities[sensor]} if sensor else modalities
+    every = under_own_names(modalities)
+    modalities = {sensor: every[sensor]} if sensor else every
     if path.is_dir():
         listed = (path.joinpath(*parts) for parts in list_files(path))
         files = [file for file in listed if not is_manifest(file, modalities)]
@@ -53,6 +52,22 @@ def rows_of_files(
     own = _as_headed_in(files[0], modalities)
     rows = {file: _row(file, _columns_for(file, own) or _by_column(own)) for file in files}
     return rows, {**every, **own}
+
+
+def under_own_names(modalities: Mapping[str, Modality]) -> dict[str, Modality]:
+    """Signals that shared a file in training, each with its own channels, may now come alone."""
+
+    def is_apart(sharing: Sequence[Modality]) -> bool:
+        channels = [channel for own in sharing for channel in own.channels or [""]]
+        return all(own.kind == "signal" for own in sharing) and len({*channels}) == len(channels)
+
+    shared = by_column(modalities)
+    return {
+        name: own.model_copy(update={"column": None})
+        if own.column and is_apart(shared[own.column])
+        else own
+        for name, own in modalities.items()
+    }
 
 
 def _as_headed_in(file: Path, modalities: Mapping[str, Modality]) -> dict[str, Modality]:
@@ -88,9 +103,10 @@ def kinds_of_file(file: Path) -> set[str]:
 def _row(file: Path, columns: Mapping[str, Modality]) -> dict[str, Path | str]:
     if len(columns) > 1:
         fitting = {h: own for h, m in columns.items() if (own := _channel_columns(file, m))}
-        if not (headings := told_apart(file, fitting)):
+        # Of a file that fits none, the first one's reader says what is wrong.
+        if not (headings := told_apart(file, fitting or {next(iter(columns)): ()})):
             raise DataError(
-                f"{file} could be from {' or '.join(fitting or columns)}. "
+                f"{file} could be from {' or '.join(fitting)}. "
                 "Say which with `--sensor`, or `sensor=` in Python."
             )
         columns = {heading: columns[heading] for heading in headings}

@@ -64,8 +64,11 @@ class Stream:
         """Add each sensor's new rows, and return the answers for the windows that they complete.
 
         A signal's rows are steps by channels, in the model's order and units. `times` are their
-        seconds; without them, the rows come at the model's rate. Sound is `(samples, rate)`.
+        seconds or dates; without them, the rows come at the model's rate.
+        Sound is `(samples, rate)`.
         """
+        if not isinstance(data, Mapping):
+            raise DataError(f"Give the rows by sensor, as in {{'{min(self.modalities)}': rows}}.")
         self.update()
         unused = self._former - self.modalities.keys()
         data = {self._checked_name(name): rows for name, rows in data.items() if name not in unused}
@@ -180,7 +183,7 @@ def _checked_rows(
             rows = rows[channels]
         values = np.asarray(rows, np.float64)
         values = values.reshape(-1, len(channels) or 1) if values.ndim < 2 else values
-        stamps = None if times is None else np.asarray(times, np.float64).reshape(len(values))
+        stamps = None if times is None else _seconds(times).reshape(len(values))
         if values.ndim > 2 or (channels and values.shape[1] != len(channels)):
             raise ValueError(f"they have the shape {values.shape}")
         if stamps is not None and not np.isfinite(stamps).all():
@@ -190,4 +193,11 @@ def _checked_rows(
             f"'{name}' takes rows of the channels {', '.join(channels):.80}, and a time for each "
             f"row or none: {error}"
         ) from None
-    return stamps, values
+    return stamps, np.where(np.isfinite(values), values, np.nan)
+
+
+def _seconds(times: Any) -> np.ndarray:
+    times = np.asarray(getattr(times, "values", times))  # of pandas, which then are in UTC
+    if times.dtype.kind == "M":
+        times = times - np.datetime64(0, "s")
+    return times / np.timedelta64(1, "s") if times.dtype.kind == "m" else times.astype(np.float64)

@@ -16,6 +16,7 @@ from fedweave.prediction.loose_files import is_manifest, rows_of_files
 from fedweave.prediction.timeline import steadiest_labels, stretches
 from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.modality import Modality
+from tests import wearable
 
 RATE, HERTZ = 20, {"slow": 1, "fast": 6}
 
@@ -152,3 +153,35 @@ def test_a_manifest_is_told_from_a_recording(tmp_path, text, expected):
     (tmp_path / "x.csv").write_text(text)
     modalities = signals(emg=["emg"]) | {"note": Modality(kind="text")}
     assert is_manifest(tmp_path / "x.csv", modalities) == expected
+
+
+def test_sensors_that_shared_a_file_in_training_may_come_alone(wrist, tmp_path):
+    log = wearable.recording(("fast", 6))
+    log.to_csv(both := tmp_path / "both.csv", index=False)
+    log[wearable.HEADINGS[:3]].to_csv(alone := tmp_path / "alone.csv", index=False)
+    steps = log.to_numpy()[:, 1:3]
+    answers = pd.concat(
+        [
+            wrist.predict(alone),
+            wrist.predict(both, sensor="acc"),
+            wrist.predict({"acc": steps}),
+            wrist.predict(steps, sensor="acc"),
+            wrist.predict(log, sensor="acc"),
+        ]
+    )
+    assert set(answers["prediction"]) == {"fast"} and np.ptp(answers["familiarity"]) < 1e-5
+    assert abs(wrist.predict(both)["familiarity"][0] - answers["familiarity"].iloc[0]) > 1e-4
+
+
+def test_a_stray_file_in_a_folder_gets_no_class(wrist, tmp_path):
+    for name in "abc":
+        wearable.recording(("fast", 4)).to_csv(tmp_path / f"{name}.csv", index=False)
+    (tmp_path / "d.csv").touch()
+    assert list(wrist.predict(tmp_path)["prediction"]) == ["fast"] * 3 + [""]
+
+
+def test_a_sensors_longer_name_is_refused(wrist):
+    steps = wearable.recording(("fast", 4)).to_numpy()
+    with pytest.raises(DataError, match=r"no sensor 'gyroscope'\. Did you mean 'gyro'"):
+        wrist.predict({"acc": steps[:, 1:3], "gyroscope": steps[:, 3:]})
+    assert wrist.predict({"gyro": steps[:, 3:], "account": "7"})["prediction"][0] == "fast"

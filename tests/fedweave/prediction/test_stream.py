@@ -149,6 +149,7 @@ def test_the_steady_label_overrules_one_window_but_not_two():
     [
         ({"gyr": np.ones((3, 2))}, None, "Did you mean 'gyro'"),
         ({"acc": np.ones((3, 5))}, None, "channels ax, ay"),
+        (np.ones((3, 2)), None, "by sensor"),
         ({"acc": np.ones((3, 2))}, [1, 2], "a time for each row"),
     ],
 )
@@ -208,3 +209,12 @@ def test_a_new_model_may_lack_a_sensor_but_not_all_that_are_there(wrist_run, acc
     clock.now += 2
     (new,), (old,) = both.push(data), gyro.push({"gyro": data["gyro"]})
     assert new.sensors == ["acc"] and new.model != first.model == old.model
+
+
+def test_times_may_be_dates_and_an_infinite_value_is_a_blank(wrist):
+    rows = recording(("fast", 4)).to_numpy(copy=True)
+    rows[30, 1] = np.inf
+    dates = np.datetime64(int(NOON), "s") + (1000 * rows[:, 0]).round().astype("m8[ms]")
+    answers = wrist.stream().push(sensors(rows), dates)
+    assert [(a.prediction, a.time) for a in answers] == [("fast", NOON + 2), ("fast", NOON + 4)]
+    assert answers[0].familiarity != wrist.stream().push({"gyro": rows[:, 3:]})[0].familiarity
