@@ -93,6 +93,11 @@ def load_settings(
         values = experiment.plain()
     elif experiment is not None:
         path = Path(experiment).expanduser()
+        if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+            raise SettingsError(
+                f"{path} is no experiment file. If it is your data, name it as `data` in one, "
+                f"or write `--set data={path}`."
+            )
         values = Settings.parse(read_yaml(path), str(path)).anchored(path.parent).plain()
     elif DATA_SETTINGS & {setting_name(key) for key in overrides}:
         values = {}

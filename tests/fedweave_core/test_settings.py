@@ -83,3 +83,8 @@ def test_a_value_that_only_looks_like_a_date_names_its_file(tmp_path):
     (tmp_path / "x.yaml").write_text("dataset: watch\nclasses: [2024-13-45, b]")
     with pytest.raises(SettingsError, match=r"x\.yaml.*Quote it"):
         load_settings(tmp_path / "x.yaml")
+
+
+def test_data_in_place_of_an_experiment_is_told_where_to_go(tmp_path):
+    with pytest.raises(SettingsError, match="--set data="):
+        load_settings(tmp_path)

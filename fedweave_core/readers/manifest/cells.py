@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from fedweave_core.errors import DataError
-from fedweave_core.modality import Modality
+from fedweave_core.modality import TIMED_KINDS, Modality
 from fedweave_core.readers.manifest.bookkeeping import spans_of
 from fedweave_core.readers.manifest.columns import ColumnReader, Whole
 from fedweave_core.readers.manifest.number_columns import Numbers
@@ -52,11 +53,14 @@ def read_and_cut(
 
     cutter, spans = Cutter(resolved), spans_of(sheet, resolved)
     cutter.require_few_enough(wholes, spans)
+    if not any(modality.kind in TIMED_KINDS for modality in resolved.values()):
+        cells = cast(dict[str, list[Cell]], wholes)  # only a signal has a Track
+        return Cut(resolved, wholes, cells, list(range(len(sheet))), spans)
     cut = Cut(resolved, wholes, {name: [] for name in wholes}, [], [])
     for row, span in enumerate(spans):
-        for covered, cells in cutter.cut({n: column[row] for n, column in wholes.items()}, span):
+        for covered, own in cutter.cut({n: column[row] for n, column in wholes.items()}, span):
             cut.rows.append(row)
             cut.spans.append(covered)
-            for name, cell in cells.items():
+            for name, cell in own.items():
                 cut.cells[name].append(cell)
     return cut

@@ -30,6 +30,12 @@ class Contents:
         self._track_digests: dict[int, str] = {}
         self.digests = {name: [self._digest(cell) for cell in own] for name, own in cells.items()}
 
+    @property
+    def has_repeats(self) -> bool:
+        """Whether any two rows share a cell."""
+        filled = (list(filter(None, own)) for own in self.digests.values())
+        return any(len(set(own)) < len(own) for own in filled)
+
     def _digest(self, cell: Whole) -> str:
         if isinstance(cell, str):
             return text_digest(cell)

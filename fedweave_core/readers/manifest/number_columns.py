@@ -33,7 +33,7 @@ class NumberColumn:
     def is_counter(self) -> bool:
         """Whole numbers that never repeat, and are in order or fill their range."""
         values = self.values
-        if len(values) < 20 or np.isnan(values).any() or (values % 1).any():
+        if len(values) < 20 or (values != np.rint(values)).any():
             return False
         steps = np.diff(values)
         is_ordered = bool((steps > 0).all() or (steps < 0).all())
@@ -79,11 +79,11 @@ def _is_numeric(cells: list[str]) -> bool:
 
 
 def _parse(cells: list[str], mark: DecimalMark | None) -> NumberColumn | None:
-    text = "\0".join([cell or "nan" for cell in cells])
-    if mark != "," or "." not in text:
+    plain = cells if all(cells) else [cell or "nan" for cell in cells]
+    if mark != "," or "." not in (text := "\0".join(plain)):
+        plain = text.replace(",", ".").split("\0") if mark == "," else plain
         with suppress(ValueError):
-            plain = text.replace(",", ".") if mark == "," else text
-            return _finite(np.array(plain.split("\0"), np.float64), {})
+            return _finite(np.fromiter(map(float, plain), np.float64, len(cells)), {})
     numbers = [_number(cell, mark) for cell in cells]
     values = np.array(numbers, np.float64)
     faults = {row: cells[row] for row, number in enumerate(numbers) if number is None}

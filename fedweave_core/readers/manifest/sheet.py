@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,7 +36,7 @@ class PackedColumn(Collection[str]):
         return self._size
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_BETWEEN.join(self._blocks).split(_BETWEEN))
+        return chain.from_iterable(block.split(_BETWEEN) for block in self._blocks)
 
     def __contains__(self, cell: object) -> bool:
         return cell in list(self)

@@ -82,6 +82,8 @@ class Splitter:
         units = [Unit("", "", frozenset())] * len(self.labels) if all_given else self.units
         devices = self.devices and [self.devices[row] for row in self.rows]
         outcome = split_samples(self._facts(units), devices, settings, instruction)
+        if not self.contents.has_repeats:
+            return outcome, 0
         copies, sides = Copies(self.contents, self.timed, self.rows, self.spans), [*outcome.sides]
         found = {}
         if not settings.folds and set(self.given) != {"train"}:

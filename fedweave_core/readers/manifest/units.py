@@ -125,8 +125,8 @@ def _words(columns: list[list[str]], rows: int, *, has_files: bool) -> list[str]
     """A digest of each row's texts, without the ids and times in which even copies differ."""
 
     def digests(columns: list[list[str]]) -> list[str]:
-        cells = zip(*columns, strict=True) if columns else [()] * rows
-        return ["".join(sorted(text_digest(cell) for cell in row if cell)) for row in cells]
+        own = [[cell and text_digest(cell) for cell in column] for column in columns]
+        return list(map("".join, map(sorted, zip(*own, strict=True)))) or [""] * rows
 
     telling = [c for c in columns if len(set(c)) < rows or not all(map(_ID_OR_TIME.fullmatch, c))]
     words = digests(telling)

@@ -1,7 +1,8 @@
 """All that a split looks at."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain, filterfalse
 from typing import NamedTuple, TypeVar
 
 from fedweave_core.readers.manifest.windows import Span
@@ -41,7 +42,8 @@ def connect(key_columns: Sequence[Sequence[str]]) -> list[str]:
         return key
 
     rows = [tuple(filter(None, keys)) or ("",) for keys in zip(*key_columns, strict=True)]
-    for keys in rows:
+    shared = {key for key, count in Counter(chain.from_iterable(rows)).items() if count > 1}
+    for keys in filterfalse(shared.isdisjoint, rows):  # most rows share nothing
         smallest, *others = sorted({root(key) for key in keys})
         parents.update(dict.fromkeys(others, smallest))
-    return [root(keys[0]) for keys in rows]
+    return [root(min(keys)) for keys in rows]
