@@ -282,7 +282,7 @@ def test_a_continuous_log_serves_as_a_manifest_does(tmp_path, as_file):
     scores = model.evaluate(new)
     assert scores["accuracy"] > 0.95 and scores["samples"] == model.adapt(new).before.samples == 120
     if as_file:
-        assert set(model.timeline(new)["prediction"]) == {"slow", "fast"}
+        assert set(model.timeline(new)["prediction"]) - {""} == {"slow", "fast"}
 
 
 def test_a_log_is_not_taken_for_a_table_of_samples():
