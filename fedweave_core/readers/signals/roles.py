@@ -231,7 +231,8 @@ def _of_stepwise(
     values = np.unique(np.concatenate(own.codes))
     if precedes_clock or (is_ahead and len(values) == 1 and 0 < values[0] < _MOST_CODES):
         return Role("code", "it holds a code, ahead of the measurements", is_sure=False)
-    if len(values) == 1:
+    has_one_class = len(set(chain(*labels))) == 1  # as a device of a fleet may
+    if len(values) == 1 and not (has_one_class and 0 <= values[0] < _MOST_CODES):
         return CHANNEL
     if all(len(codes) < 2 for codes in own.codes):
         return Role("doubt", "it holds one whole number in each file, like a label or an id")

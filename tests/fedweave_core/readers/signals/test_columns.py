@@ -119,6 +119,11 @@ def test_a_column_that_could_be_either_stops_with_its_setting(learn, name, colum
     np.testing.assert_allclose(track.steps, noise(0), atol=1e-6)
 
 
+def test_a_device_with_one_class_does_not_take_its_label_for_a_constant_sensor(learn):
+    with pytest.raises(SettingsError, match="or add Klasse"):
+        learn(*files("Klasse", lambda n, rng: 2), labels="a" * 12)
+
+
 def test_all_doubtful_columns_are_named_at_once(learn):
     frames = [pd.DataFrame({"x": noise(n)[:, 0], "foo": n // 2, "bar": n // 4}) for n in range(12)]
     with pytest.raises(SettingsError, match=r"or add foo to keep it\. The same goes for bar"):
