@@ -123,7 +123,12 @@ def _usable(sheet: Sheet, cut: Cut, splits: Sequence[Split | None]) -> list[int]
 
 def _check_sides(sheet: Sheet, table: SampleTable, *, has_groups: bool, tests: bool) -> None:
     if "train" not in table.splits:
-        raise DataError(f"{sheet.name} has no training rows. Set the `split` of some to train.")
+        remedy = (
+            "Put some in a folder `train`"
+            if sheet.of_folders
+            else "Set the `split` of some to train"
+        )
+        raise DataError(f"{sheet.name} has no training rows. {remedy}.")
     if len(set(table.labels)) < 2:
         raise DataError(f"Every label in {sheet.name} is '{table.labels[0]}'. Two are needed.")
     if ("test" in table.splits or not tests) and "val" in table.splits:

@@ -141,7 +141,7 @@ def _report(source: Path, logs: int, failures: list[str], short: int, kept: int)
         )
         raise DataError(failures[0] + remedy * ("of labels" in failures[0]))
     for failure in failures:
-        log.warning("%s That file is left out.", failure)
+        log.warning("%s. That file is left out.", failure.rstrip("."))
     if short > 10 * kept:
         raise DataError(
             f"In {source}, {short:,} of {short + kept:,} stretches of one label are shorter than "

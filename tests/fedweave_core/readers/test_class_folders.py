@@ -88,6 +88,7 @@ def test_a_further_folder_is_a_group_once_the_classes_are_clear(folder):
     [
         (["{}.jpg"], {}, "no image file in a class's folder"),
         (["pictures/{}.jpg", "sounds/{}.wav"], {}, "seem to be sensors"),
+        (["a/{}.jpg", "test/a/{}.jpg", "test/b/{}.jpg"], {}, "in a folder `train`"),
         (["a/{}.docx"], {}, "holds no picture"),
         (["a/{}.jpg", "a/{}.csv"], {}, "Name those to learn from"),
         (["a/{}.csv"], {"modalities": {"acc": "signal", "gyro": "signal"}}, "acc or gyro"),
