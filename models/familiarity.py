@@ -22,6 +22,7 @@ LEAST_LIMITS = np.array([0.18, 8.0])  # the distance's in those of a usual train
 HEADROOM = np.array([2.5, 3.0])  # over the fleet's own samples
 OWN_HEADROOM = np.array([1.25, 1.25])  # over one device's
 TAIL = 0.01  # the share of those that may lie beyond
+STRAY = 1.5  # samples that may do so, however few there are
 
 _SAMPLES_AT_ONCE = 256  # keeps them in the processor's cache
 
@@ -113,13 +114,21 @@ def histograms(own: Familiar, features: np.ndarray, weights: np.ndarray) -> np.n
     return counts
 
 
-def calibrated(own: Familiar, counts: np.ndarray, headroom: np.ndarray = HEADROOM) -> Familiar:
-    """With limits that the fleet's own samples keep, whose `histograms` add up to `counts`."""
+def calibrated(own: Familiar, counts: np.ndarray) -> Familiar:
+    """With limits that the fleet's own samples keep, whose `histograms` add up to `counts`.
+
+    Samples that are too few to show the `TAIL` get limits that are so much wider.
+    """
+    widening = max(STRAY / (TAIL * max(counts[0].sum(), 1)), 1)
+    limits = (widening * _kept_limits(own, counts, HEADROOM)).astype(np.float32)
+    return own.model_copy(update={"limits": limits})
+
+
+def _kept_limits(own: Familiar, counts: np.ndarray, headroom: np.ndarray) -> np.ndarray:
     beyond = counts.sum(1, keepdims=True) - counts.cumsum(1)
-    # One stray sample sets no limit, however few there are.
-    bins = (beyond > np.maximum(TAIL * counts.sum(1, keepdims=True), 1.5)).sum(1)
+    bins = (beyond > np.maximum(TAIL * counts.sum(1, keepdims=True), STRAY)).sum(1)
     factors = np.maximum(headroom * EDGES[bins.clip(max=len(EDGES) - 1)], 1)
-    return own.model_copy(update={"limits": (own.limits * factors).astype(np.float32)})
+    return (own.limits * factors).astype(np.float32)
 
 
 def own_limits(
@@ -130,7 +139,7 @@ def own_limits(
     for name, own in sensors.items():
         weights = present[:, spec.modalities.index(name)].astype(float)
         counts = histograms(own, raw[:, spec.columns[name]], weights)
-        limits[name] = calibrated(own, counts, OWN_HEADROOM).limits.tolist()
+        limits[name] = _kept_limits(own, counts, OWN_HEADROOM).tolist()
     return limits
 
 

@@ -50,5 +50,11 @@ def test_few_directions_stand_in_for_a_covariance_of_low_rank(monkeypatch, block
 
 def test_limits_follow_the_fleets_tail_but_not_a_stray_sample():
     own, counts = describe(np.zeros(1), np.ones(1), [], 2), np.zeros((2, len(EDGES) + 1))
-    counts[:, 0], counts[:, EDGES.tolist().index(4)] = 97, [3, 1]
+    counts[:, 0], counts[:, EDGES.tolist().index(4)] = 197, [3, 1]
     assert calibrated(own, counts).limits == pytest.approx(LEAST_LIMITS * [4 * 2.5, 1])
+
+
+def test_few_samples_get_wider_limits():
+    own, counts = describe(np.zeros(1), np.ones(1), [], 2), np.zeros((2, len(EDGES) + 1))
+    counts[:, 0] = 30
+    assert calibrated(own, counts).limits == pytest.approx(LEAST_LIMITS * 5)
