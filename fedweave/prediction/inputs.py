@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedweave.prediction.loose_files import is_manifest, rows_of_files, under_own_names
+from fedweave.prediction.loose_files import is_manifest, rows_of_files, told_apart, under_own_names
 from fedweave_core.errors import DataError, suggest
 from fedweave_core.modality import Modality
 from fedweave_core.readers import read_unlabelled
 from fedweave_core.readers.manifest.sheet import as_text
 from fedweave_core.readers.manifest.unlabelled import samples_for_model
 from fedweave_core.readers.names import heading_key
+from fedweave_core.readers.signals.headings import find_column
 from fedweave_core.readers.sources.opening import Source, open_source
 from fedweave_core.readers.sources.wanted import Wanted, headings_of
 from fedweave_core.samples import SampleTable
@@ -44,6 +45,8 @@ def read_inputs(
         raise DataError(f"The model has no sensor '{sensor}'. {suggest(sensor, modalities)}")
     if sensor and hasattr(samples, "ndim"):
         samples = {sensor: samples}
+    elif hasattr(samples, "iloc") and (recorded := _recorded_in(samples, modalities)):
+        samples = dict.fromkeys(recorded, samples)
     samples = list(samples) if isinstance(samples, Iterator) else samples
     if isinstance(samples, str | Path):
         path = Path(samples).expanduser()
@@ -65,6 +68,22 @@ def read_inputs(
             _refuse_misspelling(keys, headings)
     index = samples.index if hasattr(samples, "iloc") else None  # type: ignore[union-attr]
     return table, Rows(sheet.headings, list(map(as_text, sheet.columns)), index)
+
+
+def _recorded_in(frame: Any, modalities: dict[str, Modality]) -> list[str]:
+    """The signals whose channels a DataFrame has, unless it has a row for each sample."""
+    given = list(map(str, frame.keys()))
+    if set(map(heading_key, given)) & set(
+        map(heading_key, [*headings_of(modalities), *modalities])
+    ):
+        return []
+    columns = {n: [find_column(c, given) for c in m.channels or ()] for n, m in modalities.items()}
+    fitting: dict[str, Any] = {
+        name: own for name, own in columns.items() if own and None not in own
+    }
+    if not (names := told_apart(Path(), fitting)) and fitting:
+        raise DataError(f"The rows could be from {' or '.join(fitting)}. Say which with `sensor=`.")
+    return names
 
 
 def _refuse_misspelling(

@@ -185,3 +185,11 @@ def test_a_sensors_longer_name_is_refused(wrist):
     with pytest.raises(DataError, match=r"no sensor 'gyroscope'\. Did you mean 'gyro'"):
         wrist.predict({"acc": steps[:, 1:3], "gyroscope": steps[:, 3:]})
     assert wrist.predict({"gyro": steps[:, 3:], "account": "7"})["prediction"][0] == "fast"
+
+
+def test_a_data_frame_of_channels_is_one_recording(wrist):
+    log = wearable.recording(("slow", 6), ("fast", 6))
+    assert wrist.timeline(log)["prediction"].tolist() == ["slow", "fast"]
+    assert wrist.predict(log.iloc[:100, :3])["prediction"].tolist() == ["slow"]
+    with pytest.raises(DataError, match="could be from acc or gyro"):
+        read_inputs(pd.DataFrame({"x": [1.0, 2.0]}), signals(acc="x", gyro="x"))
