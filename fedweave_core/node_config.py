@@ -13,6 +13,7 @@ class NodeConfig(Schema):
 
     data: Path | None = None
     name: str | None = Field(None, pattern=r"^[\w.-]{1,64}$")
+    light: bool = False
     state_dir: Path | None = None
     models_dir: Path | None = None
     completion_service: str | None = None

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from fedweave.deployment.environment import NODE_TUNING, flower_environment
 from fedweave.deployment.keys import create_node_key, write_secret
 from fedweave.deployment.record import (
     LOOPBACK,
@@ -23,7 +24,7 @@ from fedweave.deployment.record import (
 )
 from fedweave.deployment.runs import RUNS
 from fedweave.deployment.server import new_folder
-from fedweave.deployment.templates import flower_environment, render
+from fedweave.deployment.templates import render
 from fedweave.deployment.versions.store import REPORTS, VERSIONS
 from fedweave.flower.app_bundle import copy_project
 from fedweave.flower.control_api import ControlApi, link_at
@@ -44,10 +45,6 @@ _TEMPLATES = (
     "Containerfile.jetson",
     "compose.yaml",
 )
-_TUNING = {
-    "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",  # start on a message at once
-    "MALLOC_ARENA_MAX": "1",  # training reuses the memory that the extraction thread freed
-}
 _KINDS_WITH_AN_EXTRA = {"image", "text", "audio", "video"}
 
 
@@ -58,6 +55,7 @@ class NewDevice(Schema):
     data: Path
     modalities: list[str] = Field(default_factory=list)
     weights: bool = False
+    light: bool = False
     home: Path = Path("/opt/fedweave")
     venv: Path | None = None
     user: Name = "fedweave"
@@ -127,7 +125,7 @@ def _write_bundle(bundle: Path, fleet: FleetRecord, device: NewDevice) -> Member
     extras = sorted({modality.kind for modality in modalities} & _KINDS_WITH_AN_EXTRA)
     venv = device.venv or device.home / "venv"
     server = fleet.public_address(fleet.port)
-    in_container = flower_environment(Path("/device"), venv) | _TUNING | {"HOME": "/device"}
+    in_container = flower_environment(Path("/device"), venv) | NODE_TUNING | {"HOME": "/device"}
     del in_container["PATH"]
     values = dict(device) | {
         "fleet": fleet,
@@ -135,7 +133,7 @@ def _write_bundle(bundle: Path, fleet: FleetRecord, device: NewDevice) -> Member
         "scripts": venv / "bin",
         "extras": f"[{','.join(extras)}]" if extras else "",
         "has_weights": device.weights,
-        "environment": flower_environment(device.home, venv / "bin") | _TUNING,
+        "environment": flower_environment(device.home, venv / "bin") | NODE_TUNING,
         "container_environment": in_container,
         "arguments": [
             *("--superlink", server, "--root-certificates", "ca.crt"),

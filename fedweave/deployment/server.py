@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from fedweave.deployment.environment import flower_environment
 from fedweave.deployment.keys import certify_server, create_authority
 from fedweave.deployment.record import FleetError, FleetRecord, locked_fleet, write_fleet
-from fedweave.deployment.templates import flower_environment, render
+from fedweave.deployment.templates import render
 from fedweave_core.experiment import load_settings
 from fedweave_core.protocol.policy import check_deployable
 

@@ -9,7 +9,6 @@ import jinja2
 
 from fedweave.deployment.record import FleetError
 from fedweave_core.paths import write_atomically
-from fedweave_core.quiet import QUIET_ENVIRONMENT
 
 
 def render(template: str, target: Path, **values: Any) -> None:
@@ -18,14 +17,6 @@ def render(template: str, target: Path, **values: Any) -> None:
     text = _TEMPLATES.get_template(f"{template}.j2").render(values)
     target.mkdir(exist_ok=True)
     write_atomically(target / name, text.encode(), mode=0o700 if name.endswith(".sh") else 0o644)
-
-
-def flower_environment(home: Path, scripts: Path) -> dict[str, str]:
-    """The variables of a service whose Flower commands are in `scripts`."""
-    return {name: value for name, value in QUIET_ENVIRONMENT.items() if "RAY" not in name} | {
-        "FLWR_HOME": str(home / "flwr"),
-        "PATH": f"{scripts}:/usr/local/bin:/usr/bin:/bin",
-    }
 
 
 def _literal(value: object) -> str:
