@@ -88,4 +88,4 @@ class SampleTable:
 
 def is_flat(steps: np.ndarray) -> bool:
     """Whether a signal is constant in every channel, as that of a dead sensor is."""
-    return bool((steps == steps[0]).all())
+    return steps[0].tolist() == steps[-1].tolist() and bool((steps == steps[0]).all())

@@ -66,13 +66,13 @@ def judge(
 
 def measure(own: Familiar, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's excess, and its distance from each class, both in units of their limits."""
-    # A feature that hardly varied in training, as a corner's pixel, must not outweigh all others.
-    reach = MARGIN + MOST_EXCESS
     with np.errstate(over="ignore"):
         scaled = (features - own.mean) * own.factor
-    # For one sample, `clip` would spend most of its time on its arguments.
-    np.minimum(np.maximum(scaled, own.low - reach, out=scaled), own.high + reach, out=scaled)
     beyond = np.maximum(scaled - own.high, own.low - scaled) - MARGIN
+    # A feature that hardly varied in training, as a corner's pixel, must not outweigh all others.
+    if (beyond > MOST_EXCESS).any():
+        scaled = scaled.clip(own.low - MARGIN - MOST_EXCESS, own.high + MARGIN + MOST_EXCESS)
+        beyond = beyond.clip(max=MOST_EXCESS)
     excess = _squares(np.maximum(beyond, 0, out=beyond)) / (beyond.shape[1] * own.limits[0])
 
     scaled -= own.centre
@@ -212,4 +212,4 @@ def _within(moments: Moments, factor: np.ndarray, known: np.ndarray) -> np.ndarr
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:
-    return np.einsum("sd,sd->s", rows, rows)
+    return (rows[:, None] @ rows[..., None])[:, 0, 0]

@@ -87,8 +87,8 @@ def stretches(spans: np.ndarray, answers: Answers) -> Iterator[Stretch]:
 
 def with_no_class(answers: Answers) -> np.ndarray:
     """The probabilities, and after them a share for each window that got no class."""
-    declined = answers.labels == NO_CLASS
-    return np.column_stack([np.nan_to_num(answers.probabilities), NO_CLASS_SHARE * declined])
+    declined = np.isnan(answers.probabilities[:, :1])
+    return np.concatenate([np.fmax(answers.probabilities, 0), NO_CLASS_SHARE * declined], axis=1)
 
 
 def change_cost(window: float, stride: float) -> float:

@@ -8,7 +8,7 @@ feature scaling that devices agree on undoes that.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import islice, pairwise, product
+from itertools import islice, product
 
 import numpy as np
 from pydantic import Field
@@ -81,7 +81,7 @@ def describe(windows: np.ndarray, max_dilation: int) -> np.ndarray:
     # By window, dilation, bank, and then strength or asymmetry.
     responses = np.empty((count, _DILATIONS, 2, 2, _KERNELS), np.float32)
     strength, responses[:, :, 0, 1] = _convolve(motion, max_dilation, smooth=True)
-    responses[:, :, 0, 0] = (strength * size[..., None]) ** 0.25
+    responses[:, :, 0, 0] = np.sqrt(np.sqrt(strength * size[..., None]))
     strength, responses[:, :, 1, 1] = _convolve(with_magnitude, max_dilation, smooth=False)
     responses[:, :, 1, 0] = strength**0.5
     statistics = _statistics(windows, outline, spread, size, 8 * max_dilation)
@@ -94,11 +94,7 @@ def _convolve(
     """Each kernel's mean absolute response, and how far its energy leans to the positive side."""
     count, channels, steps = signal.shape
     reach, dilations = _TAPS // 2 * max_dilation, _dilations(max_dilation)
-    padded = signal.take(_reflected(steps, reach), axis=-1)
-    # For each place in the padding, the stretch that begins there.
-    stretches = np.ndarray(
-        (count, channels, 2 * reach + 1, steps), np.float32, padded, 0, (*padded.strides, 4)
-    )
+    stretches = _stretches(signal.take(_reflected(steps, reach), axis=-1), steps)
     kernels, size = _banks(channels, max_dilation, smooth), max(1, _STEPS_AT_ONCE // 8 // steps)
     sums = np.zeros((3, count, _DILATIONS, _KERNELS))
     for row, first in product(range(0, count, size), range(0, steps, _STEPS_AT_ONCE)):
@@ -108,11 +104,17 @@ def _convolve(
             taps[:, index] = some[:, :, reach - _TAPS // 2 * dilation :: dilation][:, :, :_TAPS]
         response = kernels @ taps.reshape(len(some), _DILATIONS, -1, some.shape[-1])
         absolute, own = np.abs(response), sums[:, row : row + size]
-        own[0] += np.einsum("...t->...", absolute)
+        own[0] += absolute @ np.ones(absolute.shape[-1], np.float32)
         own[1] += _dot(response, absolute)
         own[2] += _dot(response, response)
     absolute, signed_energy, energy = sums / steps
     return absolute, signed_energy / (energy + 1e-8)  # rounding noise has no side
+
+
+def _stretches(padded: np.ndarray, steps: int) -> np.ndarray:
+    """For each place in the padding, the stretch that begins there. A view, and a cheap one."""
+    shape = (*padded.shape[:-1], padded.shape[-1] - steps + 1, steps)
+    return np.ndarray(shape, padded.dtype, padded, 0, (*padded.strides, padded.itemsize))
 
 
 @cache
@@ -149,9 +151,9 @@ def _statistics(
     _, channels, steps = windows.shape
     mean = _mean(windows)
     mean[np.abs(mean) < 1e-6 * spread] = 0  # windows that came centred differ only by rounding
-    ranks, segments = _places(steps)
+    ranks, firsts, lengths = _places(steps)
     quantiles = np.sort(outline)[..., ranks].transpose(2, 0, 1)
-    changes = np.zeros_like(outline)
+    changes = np.zeros(outline.shape, np.float32)
     np.subtract(outline[..., 1:], outline[..., :-1], out=changes[..., 1:])
     jerk = spread * _rms(changes)
     squares = outline * outline
@@ -160,33 +162,45 @@ def _statistics(
         yield from (mean, spread**0.5, jerk**0.5)
         yield _dot(outline, outline[:, np.arange(-1, channels - 1)]) / steps
         yield from mean + spread * quantiles
-        yield from (_mean(outline[..., segment]) for segment in segments)
+        yield from (np.add.reduceat(outline, firsts, -1) / lengths).transpose(2, 0, 1)
         yield _dot(squares, outline) / steps
         yield np.log1p(_dot(squares, squares) / steps)
         yield from (_ratio(spread, size), spread, spread**0.25, jerk)
         yield from (_band_energies(outline) ** 0.125).transpose(2, 0, 1)
         yield from quantiles
-        for lag in _lags(max_lag):
-            yield _dot(outline[..., lag:], outline[..., :-lag]) / max(steps - lag, 1)
+        yield from _autocorrelations(outline, max_lag).transpose(2, 0, 1)
 
     wanted = list(islice(rows(), max(2, _STATISTICS // channels)))
     return np.concatenate(wanted, axis=1)
+
+
+def _autocorrelations(outline: np.ndarray, max_lag: int) -> np.ndarray:
+    steps = outline.shape[-1]
+    lags, overlaps = _lags(max_lag, steps)
+    padded = np.zeros((*outline.shape[:-1], steps + lags[-1]), np.float32)
+    padded[..., :steps] = outline
+    later, products = _stretches(padded, steps), np.float32(0)
+    for first in range(0, steps, _STEPS_AT_ONCE):
+        part = slice(first, first + _STEPS_AT_ONCE)
+        products = products + later[:, :, lags, part] @ outline[..., part, None]
+    return products[..., 0] / overlaps
 
 
 def _band_energies(outline: np.ndarray) -> np.ndarray:
     """Energy in bands that widen from one cycle per window to the highest frequency."""
     steps = outline.shape[-1]
     taper, length, firsts = _bands(steps)
-    power = np.abs(np.fft.rfft(outline * taper, length)) ** 2 / (steps * length)
+    spectrum = np.fft.rfft(outline * taper, length)
+    power = (np.square(spectrum.real) + np.square(spectrum.imag)) / (steps * length)
     return np.add.reduceat(power, firsts, axis=-1) + 1e-10
 
 
 @lru_cache(maxsize=4)
-def _places(steps: int) -> tuple[np.ndarray, list[slice]]:
-    """Of the quantiles among the sorted steps, and of the segments."""
-    edges = np.linspace(0, steps, _SEGMENTS + 1).astype(int).tolist()
-    segments = [slice(first, max(last, first + 1)) for first, last in pairwise(edges)]
-    return np.round(_QUANTILES * (steps - 1)).astype(int), segments
+def _places(steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of the quantiles among the sorted steps; and the segments' first steps and lengths."""
+    edges = np.linspace(0, steps, _SEGMENTS + 1).astype(int)
+    lengths = np.diff(edges).clip(1).astype(np.float32)
+    return np.round(_QUANTILES * (steps - 1)).astype(int), edges[:-1], lengths
 
 
 @lru_cache(maxsize=4)
@@ -196,14 +210,16 @@ def _bands(steps: int) -> tuple[np.ndarray, int, np.ndarray]:
     return np.hanning(steps), length, np.arange(_BANDS) + widening
 
 
-@cache
-def _lags(longest: int) -> list[int]:
+@lru_cache(maxsize=4)
+def _lags(longest: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """And the number of steps that overlap at each."""
     widening = np.geomspace(1, longest - _LAGS + 1, _LAGS).round().astype(int)
-    return (np.arange(_LAGS) + widening).tolist()
+    lags = np.minimum(np.arange(_LAGS) + widening, steps)
+    return lags, np.maximum(steps - lags, 1).astype(np.float32)
 
 
 def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("...t,...t->...", left, right)
+    return (left[..., None, :] @ right[..., None])[..., 0, 0]
 
 
 def _mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
@@ -216,4 +232,4 @@ def _rms(values: np.ndarray, axis: int = -1) -> np.ndarray:
 
 
 def _ratio(values: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    return values / np.where(scale > 0, scale, 1)
+    return values / (scale + (scale == 0))

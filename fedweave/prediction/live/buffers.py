@@ -100,7 +100,7 @@ class RowBuffer(Buffer):
     def add(self, times: np.ndarray, values: np.ndarray) -> None:
         """Rows on the timeline."""
         if not self._rows:
-            self.begin, self._values = times[0], values[:0]
+            self.begin, self._values = float(times[0]), values[:0]
         self._is_on_grid = self._is_on_grid and is_on_grid(
             times - self.begin, self.step, self._rows
         )
@@ -114,7 +114,7 @@ class RowBuffer(Buffer):
                 self._row_step = usual_step(evened(recent, 1.0, self._scale))
                 self.recorded_rate = 1 / self._row_step
         self.seconds = self._rows * self._row_step
-        self.end = self.begin + (round(self._times[-1] * self._scale) + 1) * self.step
+        self.end = self.begin + (round(float(self._times[-1]) * self._scale) + 1) * self.step
 
     def holds(self, end: float, *, is_final: bool) -> bool:
         if is_final or self._is_on_grid:
@@ -152,7 +152,7 @@ class RowBuffer(Buffer):
     def _near(self, start: float, end: float) -> slice:
         """The rows that the steps between these times can depend on."""
         margin = longest_gap(self.step, self._row_step) + reach(self.step, self._row_step)
-        first, last = np.searchsorted(self._times, (start - margin, end + margin))
+        first, last = self._times.searchsorted((start - margin, end + margin)).tolist()
         return slice(max(first - 1, 0), last + 1)
 
 
