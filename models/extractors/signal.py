@@ -179,10 +179,11 @@ def _autocorrelations(outline: np.ndarray, max_lag: int) -> np.ndarray:
     lags, overlaps = _lags(max_lag, steps)
     padded = np.zeros((*outline.shape[:-1], steps + lags[-1]), np.float32)
     padded[..., :steps] = outline
-    later, products = _stretches(padded, steps), np.float32(0)
+    later = _stretches(padded, steps)
+    products = np.zeros((*outline.shape[:-1], _LAGS, 1), np.float32)
     for first in range(0, steps, _STEPS_AT_ONCE):
         part = slice(first, first + _STEPS_AT_ONCE)
-        products = products + later[:, :, lags, part] @ outline[..., part, None]
+        products += later[:, :, lags, part] @ outline[..., part, None]
     return products[..., 0] / overlaps
 
 
