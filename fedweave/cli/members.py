@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from click.core import ParameterSource
 
 from fedweave.cli import operate
 from fedweave.cli.options import FLEET, FleetDir
@@ -16,18 +17,34 @@ DeviceName = Annotated[str, typer.Argument(metavar="NAME", help="The device's na
 
 @app.command()
 def add_node(
+    context: typer.Context,
     name: DeviceName,
     data: Annotated[
-        Path,
+        Path | None,
         typer.Option(metavar="PATH", help="The device's table, log or folder, as it is there."),
-    ],
-    folder: FleetDir = FLEET,
-    modality: Annotated[
-        list[str] | None, typer.Option(help="Install only what these need. [default: all]")
     ] = None,
-    weights: Annotated[
-        bool, typer.Option("--weights", help="Include the extractors' weights.")
+    folder: FleetDir = FLEET,
+    modalities: Annotated[
+        list[str] | None,
+        typer.Option("--modality", help="Install only what these need. [default: all]"),
+    ] = None,
+    weights: Annotated[bool, typer.Option(help="Include the extractors' weights.")] = False,
+    wheels: Annotated[
+        bool, typer.Option(help="Include every package, to install without internet.")
     ] = False,
+    platform: Annotated[
+        str, typer.Option(metavar="aarch64|x86_64", help="The processor that the wheels are for.")
+    ] = "aarch64",
+    python: Annotated[
+        str, typer.Option(metavar="VERSION", help="The Python that the wheels are for.")
+    ] = "3.11",
+    light: Annotated[
+        bool, typer.Option(help="Leave out torch, and with it the training rounds.")
+    ] = False,
+    packages: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="PACKAGE", help="Also install this, as for a plug-in."),
+    ] = None,
     home: Annotated[Path, typer.Option(help="Where the device keeps its files.")] = Path(
         "/opt/fedweave"
     ),
@@ -36,16 +53,42 @@ def add_node(
     ] = None,
     user: Annotated[str, typer.Option(help="Who runs the node and reads the data.")] = "fedweave",
     port: Annotated[int, typer.Option(help="The node's own port, on loopback.")] = 9094,
+    upgrade: Annotated[
+        bool,
+        typer.Option(
+            "--upgrade", help="Make a newer bundle for a device, which keeps its key and options."
+        ),
+    ] = False,
 ) -> None:
     """Make a device's key and bundle, and let it join."""
-    from fedweave.deployment.devices import NewDevice, add_device
+    from fedweave.deployment.devices import add_device, recorded_setup, upgrade_device
+    from fedweave.deployment.record import FleetError
+    from fedweave.deployment.setup import DeviceSetup
 
-    place = {"home": home, "venv": venv, "user": user, "port": port}
-    device = {"name": name, "data": data, "modalities": modality or [], "weights": weights}
-    bundle = add_device(folder, NewDevice.parse(device | place))
-    print(f"Made {bundle}. It holds a private key. Copy it to the device, and there run:")
+    typed = {
+        key: context.params[key]
+        for key in DeviceSetup.model_fields
+        if context.get_parameter_source(key) is not ParameterSource.DEFAULT
+    }
+    before = recorded_setup(folder, name) if upgrade else {}
+    if not (data or before):
+        raise FleetError(
+            f"The fleet has no record of the options of '{name}'. Give them again, --data included."
+            if upgrade
+            else "Give --data: the device's table, log or folder, as it is there."
+        )
+    device = DeviceSetup.parse(before | typed)
+    if typed.keys() & {"platform", "python"} and not device.wheels:
+        raise FleetError("--platform and --python choose the wheels, so add --wheels.")
+    bundle = (upgrade_device if upgrade else add_device)(folder, device)
+    secret = " It holds a private key." if (bundle / "node.key").exists() else ""
+    print(f"Made {bundle}.{secret} Copy it to the device, and there run:")
     print(f"  sudo {name}/install.sh")
-    _tell_link(folder)
+    if not upgrade:
+        _tell_link(folder)
+    elif lines := device.node_config_changes(DeviceSetup.parse(before) if before else None):
+        print("The device keeps its node.toml. Before installing, see that it has:")
+        print(*(f"  {line}" for line in lines), sep="\n")
 
 
 @app.command()

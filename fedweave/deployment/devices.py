@@ -1,93 +1,88 @@
-"""Add and remove devices: their bundles, and their registration with the link."""
+"""Add, upgrade and remove devices: their bundles, and their registration with the link."""
 
 import hashlib
-import json
 import secrets
 import shutil
+import tempfile
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
-from pydantic import Field
-
-from fedweave.deployment.environment import NODE_TUNING, flower_environment
+from fedweave.deployment.bundle import BUNDLE_RECORD, write_bundle
 from fedweave.deployment.keys import create_node_key, write_secret
 from fedweave.deployment.record import (
     LOOPBACK,
     FleetError,
     FleetRecord,
     Member,
-    Name,
-    Port,
     locked_fleet,
+    read_fleet,
     write_fleet,
 )
 from fedweave.deployment.runs import RUNS
 from fedweave.deployment.server import new_folder
-from fedweave.deployment.templates import render
+from fedweave.deployment.setup import DeviceSetup
 from fedweave.deployment.versions.store import REPORTS, VERSIONS
-from fedweave.flower.app_bundle import copy_project
 from fedweave.flower.control_api import ControlApi, link_at
 from fedweave_core.errors import suggest
-from fedweave_core.experiment import load_settings
-from fedweave_core.modality import Modality, with_sound
-from fedweave_core.paths import write_atomically
-from fedweave_core.schema import Schema
-from fedweave_core.settings import Settings
 from server_app.upkeep.reports import update_reports
 
-BUNDLE_RECORD = "bundle.json"
-_TEMPLATES = (
-    "fedweave-node.service",
-    "node.toml",
-    "install.sh",
-    "Containerfile",
-    "Containerfile.jetson",
-    "compose.yaml",
-)
-_KINDS_WITH_AN_EXTRA = {"image", "text", "audio", "video"}
+__all__ = ["BUNDLE_RECORD"]
 
 
-class NewDevice(Schema):
-    """A device to add. The paths are the device's own."""
-
-    name: Name
-    data: Path
-    modalities: list[str] = Field(default_factory=list)
-    weights: bool = False
-    light: bool = False
-    home: Path = Path("/opt/fedweave")
-    venv: Path | None = None
-    user: Name = "fedweave"
-    port: Port = 9094
-
-
-def add_device(folder: Path, device: NewDevice) -> Path:
+def add_device(folder: Path, device: DeviceSetup) -> Path:
     """Record a device with a new key, and return its bundle."""
-    for path in (device.home, device.venv):
-        if path and not path.is_absolute():
-            raise FleetError(f"'{path}' is a folder on the device, so give its absolute path.")
-    if str(device.data).startswith("~") or not str(device.data).isprintable():
-        raise FleetError(f"Write --data {str(device.data)!r} as a plain, full path on the device.")
     bundle = folder / "bundles" / device.name
+    fleet = read_fleet(folder)
+    if device.name in fleet.devices:
+        raise FleetError(
+            f"The fleet already has a device '{device.name}'. For a newer bundle, add --upgrade. "
+            "To give it a new key, first run `fedweave deploy remove-node`."
+        )
+    # Downloads can take long, and the supervisor needs the fleet's lock meanwhile.
+    with new_folder(bundle) as draft:
+        shutil.copy(folder / "ca.crt", draft)
+        write_bundle(draft, fleet, device)
+        token = secrets.token_urlsafe(32).encode()
+        write_secret(draft / "completion.token", token)
+        public_key = create_node_key(draft / "node.key")
+    token_hash = hashlib.sha256(token).hexdigest()
+    member = Member(public_key=public_key, token_hash=token_hash, setup=device.plain())
     with locked_fleet(folder) as fleet:
-        if device.name in fleet.devices:
-            raise FleetError(
-                f"The fleet already has a device '{device.name}'. "
-                "To give it a new key, first run `fedweave deploy remove-node`."
-            )
-        with new_folder(bundle) as draft:
-            shutil.copy(folder / "ca.crt", draft)
-            member = _write_bundle(draft, fleet, device)
         write_fleet(folder, fleet.changed(devices=fleet.devices | {device.name: member}))
+    return bundle
+
+
+def recorded_setup(folder: Path, name: str) -> dict[str, Any]:
+    """The options that a device was last given. Version 0.1.0 recorded none."""
+    return _member(read_fleet(folder), name).setup
+
+
+def upgrade_device(folder: Path, device: DeviceSetup) -> Path:
+    """Write a device's bundle again, but for its secrets and its own configuration."""
+    bundle = folder / "bundles" / device.name
+    bundle.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=bundle.parent) as name:
+        draft = Path(name)
+        shutil.copy(folder / "ca.crt", draft)
+        write_bundle(draft, read_fleet(folder), device)
+        (draft / "node.toml").unlink()
+        with locked_fleet(folder) as fleet:
+            member = _member(fleet, device.name).model_copy(update={"setup": device.plain()})
+            shutil.rmtree(bundle / "wheels", ignore_errors=True)
+            for path in list(draft.iterdir()):
+                if path.is_dir():
+                    shutil.rmtree(bundle / path.name, ignore_errors=True)
+                path.replace(bundle / path.name)
+            write_fleet(folder, fleet.changed(devices=fleet.devices | {device.name: member}))
     return bundle
 
 
 def remove_device(folder: Path, name: str) -> None:
     """Strike a device off the record, and set its bundle aside."""
     with locked_fleet(folder) as fleet:
-        if name not in fleet.devices:
-            raise FleetError(f"The fleet has no device '{name}'. {suggest(name, fleet.devices)}")
+        _member(fleet, name)
         others = {other: member for other, member in fleet.devices.items() if other != name}
         write_fleet(folder, fleet.changed(devices=others))
         update_reports(folder / REPORTS, {name: None})  # a new board may take over the name
@@ -119,51 +114,7 @@ def stop_runs(folder: Path, link: ControlApi) -> None:
             link.stop(run.run_id)
 
 
-def _write_bundle(bundle: Path, fleet: FleetRecord, device: NewDevice) -> Member:
-    settings = load_settings(fleet.experiment)
-    modalities = _modalities_of(device, settings)
-    extras = sorted({modality.kind for modality in modalities} & _KINDS_WITH_AN_EXTRA)
-    venv = device.venv or device.home / "venv"
-    server = fleet.public_address(fleet.port)
-    in_container = flower_environment(Path("/device"), venv) | NODE_TUNING | {"HOME": "/device"}
-    del in_container["PATH"]
-    values = dict(device) | {
-        "fleet": fleet,
-        "venv": venv,
-        "scripts": venv / "bin",
-        "extras": f"[{','.join(extras)}]" if extras else "",
-        "has_weights": device.weights,
-        "environment": flower_environment(device.home, venv / "bin") | NODE_TUNING,
-        "container_environment": in_container,
-        "arguments": [
-            *("--superlink", server, "--root-certificates", "ca.crt"),
-            *("--auth-supernode-private-key", "node.key", "--node-config", "node.toml"),
-            *("--host", LOOPBACK, "--port", str(device.port)),
-        ],
-    }
-    for template in _TEMPLATES:
-        render(f"device/{template}", bundle, **values)
-    copy_project(bundle / "source")
-    record = {"format-version": 1, "server": server, "settings": settings.plain()}
-    write_atomically(bundle / BUNDLE_RECORD, json.dumps(record, indent=2).encode())
-    if device.weights:
-        from models.extractors import save_weights
-
-        (bundle / "weights").mkdir()
-        for modality in modalities:
-            save_weights(modality, bundle / "weights")
-
-    token = secrets.token_urlsafe(32).encode()
-    write_secret(bundle / "completion.token", token)
-    public_key = create_node_key(bundle / "node.key")
-    return Member(public_key=public_key, token_hash=hashlib.sha256(token).hexdigest())
-
-
-def _modalities_of(device: NewDevice, settings: Settings) -> list[Modality]:
-    for name in device.modalities:
-        if name not in settings.modalities:
-            raise FleetError(
-                f"The experiment has no modality '{name}'. {suggest(name, settings.modalities)}"
-            )
-    chosen = {name: settings.modalities[name] for name in device.modalities or settings.modalities}
-    return list(with_sound(chosen).values())
+def _member(fleet: FleetRecord, name: str) -> Member:
+    if name not in fleet.devices:
+        raise FleetError(f"The fleet has no device '{name}'. {suggest(name, fleet.devices)}")
+    return fleet.devices[name]

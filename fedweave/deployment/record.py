@@ -60,6 +60,7 @@ class Member(Schema):
 
     public_key: str
     token_hash: str
+    setup: dict[str, Any] = Field(default_factory=dict)  # the options of its last bundle
 
 
 class FleetRecord(Schema):

@@ -8,7 +8,7 @@ from fedweave_core.modality import Kind, Modality
 from fedweave_core.plugins import load_plugin
 from models.extractors.base import ABSENT, Extractor
 
-__all__ = ["ABSENT", "Extractor", "make_extractor", "save_weights"]
+__all__ = ["ABSENT", "Extractor", "is_built_in", "make_extractor", "save_weights"]
 
 # Both libraries report usage unless told otherwise before they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
@@ -58,6 +58,11 @@ def make_extractor(modality: Modality, *, models_dir: Path | None = None) -> Ext
     if not (isinstance(found, type) and issubclass(found, Extractor)):
         raise SettingsError(f"The extractor '{name}' must subclass models.extractors.Extractor.")
     return found(modality, models_dir=models_dir)
+
+
+def is_built_in(modality: Modality) -> bool:
+    """Whether `modality` names no plug-in."""
+    return not modality.extractor or modality.extractor.lower() in _BUILT_IN[modality.kind]
 
 
 def _default(modality: Modality) -> str:

@@ -103,12 +103,16 @@ class Pictures(Pretrained):
     @cached_property
     def runs_on_one_core(self) -> bool:
         """Whether `network` is an ONNX graph, of which each thread runs its own picture."""
+        return self.has_graph and torch_device() == "cpu"
+
+    @property
+    def has_graph(self) -> bool:
+        """Whether a CPU runs this model without torch."""
         return (
             self.config.get("architecture", "").startswith("mobilenetv2_")
             and not self.config.get("model_args")
             and self.config.get("global_pool", "avg") == "avg"
             and weights.tensor_files(self.source)[0].suffix == ".safetensors"
-            and torch_device() == "cpu"
         )
 
     def load(self) -> Callable[[np.ndarray], np.ndarray]:

@@ -45,7 +45,7 @@ class Text(Pretrained):
             vocabulary = [weights.remembered(_tokenizer_digest, files[0])]
         else:
             vocabulary = [weights.remembered(weights.file_digest, path) for path in files]
-        return [super().identity(), vocabulary, self._quantised]
+        return [super().identity(), vocabulary, self.quantised]
 
     def extract(self, cells: Sequence[Cell]) -> list[np.ndarray | Unreadable]:
         texts = {i: self._tokens(cell) for i, cell in enumerate(cells) if isinstance(cell, str)}
@@ -54,7 +54,7 @@ class Text(Pretrained):
         def encode(batch: list[int]) -> np.ndarray:
             return self._pool(self.network(np.array([texts[index] for index in batch])))
 
-        encoded = on_all_cores(encode, batches) if self._quantised else map(encode, batches)
+        encoded = on_all_cores(encode, batches) if self.quantised else map(encode, batches)
         vectors: dict[int, np.ndarray] = {}
         for batch, rows in zip(batches, encoded, strict=True):
             vectors.update(zip(batch, rows, strict=True))
@@ -64,7 +64,7 @@ class Text(Pretrained):
         ]
 
     def load(self) -> Callable[[np.ndarray], np.ndarray]:
-        if self._quantised:
+        if self.quantised:
             from models.extractors.bert_graph import quantised_bert
 
             return quantised_bert(self.source, self.config)
@@ -83,7 +83,7 @@ class Text(Pretrained):
         return run
 
     @cached_property
-    def _quantised(self) -> bool:
+    def quantised(self) -> bool:
         possible = (
             (self.config.get("model_type"), self.config.get("hidden_act")) == ("bert", "gelu")
             and self.config.get("position_embedding_type", "absolute") == "absolute"
@@ -110,7 +110,7 @@ class Text(Pretrained):
             by_length[len(ids)].append(index)
         batches = []
         for length, indices in sorted(by_length.items(), reverse=True):
-            size = 1 if self._quantised else max(1, _TOKENS_AT_ONCE // length)
+            size = 1 if self.quantised else max(1, _TOKENS_AT_ONCE // length)
             batches += [indices[first : first + size] for first in range(0, len(indices), size)]
         return batches
 

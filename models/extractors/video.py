@@ -36,37 +36,37 @@ class Frames(Extractor):
         own = {k: v for k, v in modality.options.items() if k not in others}
         super().__init__(modality.model_copy(update={"options": own}), models_dir=models_dir)
         still = modality.model_copy(update={"kind": "image", "options": others})
-        self._pictures = cast(Pictures, make_extractor(still, models_dir=models_dir))
+        self.pictures = cast(Pictures, make_extractor(still, models_dir=models_dir))
 
     def identity(self) -> Any:
-        return self._pictures.fingerprint
+        return self.pictures.fingerprint
 
     def save_weights(self, models_dir: Path) -> None:
-        self._pictures.save_weights(models_dir)
+        self.pictures.save_weights(models_dir)
 
     def extract(self, cells: Sequence[Cell]) -> list[np.ndarray | Unreadable]:
-        if self._pictures.runs_on_one_core:
+        if self.pictures.runs_on_one_core:
             return on_all_cores(self.attempt, cells)
         return super().extract(cells)
 
     def features(self, cell: MediaFile | Clip) -> np.ndarray:
         with needs_extra("video"):
             frames = self._frames(cell)
-            return np.mean([self._pictures.extract_images([frame])[0] for frame in frames], axis=0)
+            return np.mean([self.pictures.extract_images([frame])[0] for frame in frames], axis=0)
 
     def shrink(self, frame: "Image.Image") -> np.ndarray:
         """All that the network needs of a frame: bytes of height by width by RGB."""
         with needs_extra("video"):
             from models.extractors.pictures import fit
 
-        return fit(frame, self._pictures.framing)
+        return fit(frame, self.pictures.framing)
 
     def _frames(self, cell: MediaFile | Clip) -> Iterable[np.ndarray]:
         from models.extractors.streams import moments, read_frames
 
         if isinstance(cell, MediaFile):
             return map(self.shrink, read_frames(cell, self.options.frames))
-        framing = self._pictures.framing
+        framing = self.pictures.framing
         if {frame.shape for frame in cell.frames} != {(framing.height, framing.width, 3)}:
             raise DataError("a clip needs frames from this extractor's `shrink`")
         later = np.searchsorted(cell.times, moments(self.options.frames, 0, cell.seconds), "right")

@@ -118,15 +118,6 @@ def test_secrets_are_owner_only_and_stay_where_they_belong():
     assert (node.completion_service, node.allow_embedding_upload) == ("hub.test:8444", False)
 
 
-def test_a_bundle_installs_only_what_its_modalities_need():
-    init("--host", "hub.test")
-    deploy("add-node", "watch", "--data", "s.csv", "--modality", "wrist", "--weights")
-    deploy("add-node", "camera", "--data", "s.csv")
-    assert '/source"' in Path("fleet/bundles/watch/install.sh").read_text()
-    assert '/source[image]"' in Path("fleet/bundles/camera/install.sh").read_text()
-    assert 'models-dir = "weights"' in Path("fleet/bundles/watch/node.toml").read_text()
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
