@@ -74,7 +74,8 @@ def resolve(requirements: Sequence[str], platform: str, python: str) -> dict[str
         try:
             lines = _run(
                 f"Cannot find wheels for Python {python} on {platform}",
-                *("uv", "pip", "compile", wanted, "--constraints", limits, *_pip_sources()),
+                *("uv", "pip", "compile", wanted, "--constraints", limits),
+                *_pip_sources(),
                 *("--no-config", "--no-header", "--no-annotate", "--only-binary=:all:"),
                 *("--python", sys.executable, "--python-version", python),
                 *("--python-platform", f"{platform}-manylinux_2_{GLIBC_MINOR}"),
