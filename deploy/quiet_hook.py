@@ -18,7 +18,9 @@ def apply(script: str) -> None:
             os.environ["HOME"] = str(_HERE / "ray_home")
         return
     # Not an import: Flower must stay free to load a run's own version of fedweave_core.
-    switches = runpy.run_path(str(_HERE.parent / "fedweave_core" / "quiet.py"))["QUIET_ENVIRONMENT"]
+    quiet = runpy.run_path(str(_HERE.parent / "fedweave_core" / "quiet.py"))
+    os.environ.update(quiet["proxy_exemptions"](os.environ))
+    switches = quiet["QUIET_ENVIRONMENT"]
     if Path(script).name == "ray" or os.environ.get("RAY_ADDRESS"):
         del switches["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # a cluster cannot stay on loopback
     for name, value in switches.items():

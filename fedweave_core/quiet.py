@@ -1,6 +1,9 @@
-"""The switches that keep Flower and Ray from calling home or listening off loopback."""
+"""The switches that keep Flower and Ray from calling home or leaving loopback."""
 
 import os
+from collections.abc import Mapping
+
+LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 
 QUIET_ENVIRONMENT = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -14,6 +17,19 @@ QUIET_ENVIRONMENT = {
 }
 
 
+def proxy_exemptions(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that keep requests to this machine from a proxy, and all others as they are."""
+    if not (proxies := {n: url for n, url in environment.items() if n.lower().endswith("_proxy")}):
+        return {}
+    listed = environment.get("no_proxy") or environment.get("NO_PROXY", "")
+    hosts = dict.fromkeys(filter(None, [*map(str.strip, listed.split(",")), *LOOPBACK_HOSTS]))
+    # GNOME writes socks://, with which Flower's HTTP client makes no request at all.
+    spelled = {name: url.replace("socks://", "socks5://") for name, url in proxies.items()}
+    return spelled | dict.fromkeys(
+        ("no_proxy", "NO_PROXY"), "*" if "*" in hosts else ",".join(hosts)
+    )
+
+
 def silence_flower() -> None:
     """Set the switches for this process and its children. Call it before importing Flower."""
-    os.environ.update(QUIET_ENVIRONMENT)
+    os.environ.update(QUIET_ENVIRONMENT | proxy_exemptions(os.environ))

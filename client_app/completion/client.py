@@ -1,6 +1,7 @@
 """The connection to the completion service: consent, credentials, deadlines and retries."""
 
 import math
+import os
 import random
 import re
 import time
@@ -20,6 +21,9 @@ from fedweave_core.completion import transport
 from fedweave_core.completion.settings import CompletionSettings
 from fedweave_core.errors import RunError, SettingsError
 from fedweave_core.node_config import NodeConfig
+
+# gRPC's own resolver asks only DNS servers, which do not know a name such as hub.local.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
 ATTEMPTS = 6  # while the service is unreachable
 

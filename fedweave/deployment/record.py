@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import re
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -93,7 +94,9 @@ class FleetRecord(Schema):
             return _join(str(self.listen), port)
         if set(self.hosts) <= {"localhost", LOOPBACK}:
             return _join(LOOPBACK, port)
-        return _join("::" if ":" in self.hosts[0] else "0.0.0.0", port)
+        # "::" takes IPv4 too. nginx would not start with it on a machine that has no IPv6.
+        both = any(":" in host for host in self.hosts) and socket.has_dualstack_ipv6()
+        return _join("::" if both else "0.0.0.0", port)
 
     def changed(self, **values: Any) -> Self:
         """A validated copy with other values."""

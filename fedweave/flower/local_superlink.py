@@ -13,12 +13,11 @@ from fedweave.flower.process_guard import free_port, guarded, is_listening, path
 from fedweave_core.cores import usable_cores
 from fedweave_core.errors import RunError, needs_extra
 from fedweave_core.paths import cache_dir
-from fedweave_core.quiet import QUIET_ENVIRONMENT
+from fedweave_core.quiet import LOOPBACK_HOSTS, QUIET_ENVIRONMENT
 
 MAX_LOCAL_ACTORS = 4
 CPUS_PER_ACTOR = 4
 _START_SECONDS = 120
-_LOOPBACK = ("127.0.0.1", "localhost")
 
 
 @contextmanager
@@ -67,7 +66,6 @@ def private_environment(home: Path) -> dict[str, str]:
         "FLWR_HOME": str(home / "flwr"),
         "FEDWEAVE_CACHE": str(cache_dir().resolve()),
         "PATH": path_with_scripts(),
-        "no_proxy": ",".join([*_LOOPBACK, os.environ.get("no_proxy", "")]),
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # actors share the GPUs and book none
     }
     if not os.environ.get("RAY_ADDRESS"):
@@ -94,7 +92,7 @@ def simulation_size() -> dict[str, int]:
 
 def _switches() -> dict[str, str]:
     """The quiet switches. Ray leaves loopback only to join a cluster on other machines."""
-    remote = not (os.environ.get("RAY_ADDRESS") or "localhost").startswith(_LOOPBACK)
+    remote = not (os.environ.get("RAY_ADDRESS") or "localhost").startswith(LOOPBACK_HOSTS)
     return QUIET_ENVIRONMENT | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(remote))}
 
 

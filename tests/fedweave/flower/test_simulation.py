@@ -2,8 +2,10 @@
 
 import json
 import os
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -39,6 +41,18 @@ def short_folder():
     """Ray's socket paths do not fit below pytest's folders."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         yield Path(folder)
+
+
+@pytest.fixture
+def proxy_variables():
+    """They name a proxy that nothing may call."""
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"127.0.0.1:{proxy.getsockname()[1]}"
+        yield dict.fromkeys(("http_proxy", "HTTPS_PROXY", "grpc_proxy"), f"http://{address}") | {
+            "no_proxy": "",
+            "NO_PROXY": "",
+        }
+        assert not select.select([proxy], [], [], 0)[0]
 
 
 def assert_agree(first, second):
@@ -96,7 +110,7 @@ def install(source, target):
     return {"script": target / "bin/fedweave", "PYTHONPATH": str(target)}
 
 
-def test_an_installed_wheel_agrees_with_the_run_in_process(tmp_path, in_process):
+def test_an_installed_wheel_agrees_with_the_run_in_process(tmp_path, in_process, proxy_variables):
     copy_project(tmp_path / "source")
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=tmp_path / "source", check=True)
@@ -104,7 +118,7 @@ def test_an_installed_wheel_agrees_with_the_run_in_process(tmp_path, in_process)
     installed = install(*tmp_path.glob("*.whl"), tmp_path / "site")
     (tmp_path / "models.py").write_text("raise SystemExit('the working directory was imported')")
 
-    command = Command(tmp_path, *ASSIGNMENTS, **installed)
+    command = Command(tmp_path, *ASSIGNMENTS, **installed, **proxy_variables)
     code, log = command.finish()
     assert code == 0, log
     assert len(command.started) > 4 and not command.survivors()
@@ -202,9 +216,12 @@ def test_a_separately_started_ray_head_does_the_training(tmp_path, short_folder,
     assert_agree(tmp_path / "run", in_process)
 
 
-def test_plain_flwr_run_works_offline_on_two_nodes(tmp_path, short_folder, in_process):
+def test_plain_flwr_run_works_offline_on_two_nodes(
+    tmp_path, short_folder, in_process, proxy_variables
+):
     copy_project(tmp_path / "checkout")
     environment = private_environment(short_folder) | {"UV_OFFLINE": "1", "UV_NO_CACHE": "1"}
+    environment |= proxy_variables
     del environment["FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"]
     environment["FLWR_LOCAL_SUPERLINK_HTTP_API_PORT"] = str(free_port())
     config = f'rounds=3 start="random" out="{tmp_path / "run"}"'
