@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from client_app.abilities import check_abilities
 from client_app.data.feature_cache import trim_cache
 from client_app.data.loading import DataWatch, Loading
 from client_app.data.local_data import LocalData
@@ -79,7 +80,7 @@ def _answer(encoded: bytes, config: NodeConfig) -> Answer:
     request, node = call.open(), _nodes.get(config.node_name)
     if handler := UPKEEP.get(type(request)):
         return Answer(reply=handler(request, config))
-    if node is None or node.run != call.run:
+    if node is None or (node.run, node.config) != (call.run, config):
         settings = Settings.parse(json.loads(call.settings))
         node = _nodes[config.node_name] = Node(call.run, settings, config, call.lineage)
     if call.split:
@@ -93,6 +94,7 @@ class Node:
     def __init__(
         self, run: str, settings: Settings, config: NodeConfig, lineage: Lineage | None
     ) -> None:
+        check_abilities(settings, config)
         self.run, self.settings, self.config, self.lineage = run, settings, config, lineage
         self.instruction = Instruction()  # on how to split its rows
         self._followed = self.instruction  # by `_data`

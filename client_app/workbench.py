@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from client_app.abilities import classifier_type
 from client_app.data.arrays import SampleArrays, align
 from client_app.data.local_data import LocalData
 from client_app.learning.evaluation import Evaluator
@@ -19,6 +20,7 @@ from fedweave_core.protocol.secure_sum.terms import Addend
 from fedweave_core.protocol.start import Start
 from fedweave_core.samples import Split
 from fedweave_core.settings import Settings
+from models.classifier import Classifier
 
 
 class Workbench:
@@ -52,9 +54,12 @@ class Workbench:
         return splits
 
     def evaluator(self, start: Start) -> Evaluator:
-        if not self._evaluator or not start.same_as(self._evaluator.start):
-            self._evaluator = Evaluator(self.spec, start, self.splits)
+        if not self._evaluator or not start.same_as(self._evaluator.classifier.start.start):
+            self._evaluator = Evaluator(self.classifier(start), self.splits)
         return self._evaluator
+
+    def classifier(self, start: Start) -> Classifier:
+        return classifier_type(self.config)(self.spec, start)
 
     def weights(self, samples: SampleArrays, veil: str = "") -> np.ndarray:
         """What each sample counts for in a sum by class."""

@@ -10,6 +10,7 @@ from torch.func import functional_call, vmap
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.start import Start
 from models.classifier import Classifier
+from models.compute import torch_device
 from models.fusion import Fusion
 from models.heads import PortableHead
 from models.heads.torch_ops import TorchOps
@@ -103,7 +104,7 @@ class TorchClassifier(Classifier):
 
     def __init__(self, spec: ModelSpec, start: Start) -> None:
         super().__init__(spec, start)
-        self.device = compute_device()
+        self.device = torch_device()
         self.network = initial_network(spec, 0, residual=False).to(self.device).eval()
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -115,7 +116,3 @@ class TorchClassifier(Classifier):
         parameters = unflatten(self.network, self.tensor(weights))
         logits, _ = functional_call(self.network, parameters, (features, self.tensor(present)))
         return logits.cpu().numpy()
-
-
-def compute_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

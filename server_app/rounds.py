@@ -16,6 +16,7 @@ from fedweave_core.seeds import generator
 from fedweave_core.stored.model_file import StoredModel
 from models.blending import blended, running_average
 from models.network import initial_network
+from server_app.light import Trainers, Vetoes
 from server_app.nodes.device_grid import DeviceGrid
 from server_app.opening import Run
 from server_app.run_folder import OnRound
@@ -50,15 +51,20 @@ class Rounds:
             self.strategy.state = self.state.strategy
         # Under differential privacy, no device may decide whether another's update counts.
         limit, least = (self.budget.clip, 1) if self.budget else (UPDATE_LIMIT, 2)
-        self.training = Training(
-            run.summation, layout, pooling_for(self.settings), limit, least, notes.network_alone
-        )
+        vetoes = Vetoes() if self.state.model.start.closed_form and not self.budget else None
+        pooling, alone = pooling_for(self.settings), notes.network_alone
+        self.training = Training(run.summation, layout, pooling, limit, least, alone, vetoes)
+        self.trainers = Trainers(run.summation)
         self._last_saved = time.monotonic()
         self._empty_rounds = 0
 
     def train(self) -> Candidate:
         """Run the remaining rounds, and return the one that validated best."""
         state = self.state
+        if not self._has_had_enough():
+            self.trainers.wait_for_return()
+        if self.fleet.light and not state.model.start.closed_form:
+            log.warning("Without a closed-form start, the model learns nothing from light devices.")
         with progress("Training", self.settings.most_rounds, state.round) as advance:
             while not self._finished():
                 self._train_round()
@@ -68,6 +74,8 @@ class Rounds:
                     while not self._save() and last and not self.fleet.hosting.dependable:
                         time.sleep(FULL_DISK_SECONDS)
                 advance(1)
+        if not self._has_had_enough():
+            self._forgo_rounds()
         # This comes after the last checkpoint, so that a run made longer equals a long run.
         self.fleet.refresh()
         self._renew_start()
@@ -78,7 +86,20 @@ class Rounds:
             return state.best
         return replace(state.best, model=blended(state.best.model, state.best.blend), blend=ADDED)
 
+    def _forgo_rounds(self) -> None:
+        state, reason = self.state, self.trainers.shortage
+        if not state.round and not state.model.start.closed_form:
+            raise RunError(
+                f"{reason}, so nothing can train a model with `start: random`. Leave `start` out, "
+                "or add devices that are not light."
+            )
+        outcome = "The best model so far stands" if state.round else "The start is the model"
+        log.info("%s. %s.", reason, outcome)
+
     def _finished(self) -> bool:
+        return self._has_had_enough() or bool(self.trainers.shortage)
+
+    def _has_had_enough(self) -> bool:
         state, summation = self.state, self.run.summation
         if state.round >= self.settings.most_rounds:
             return True
@@ -93,6 +114,9 @@ class Rounds:
         state, link, began = self.state, self.fleet.requests.transport, time.perf_counter()
         number, traffic = state.round + 1, (link.bytes_sent, link.bytes_received)
         self.fleet.refresh(least=2 if self.run.summation.hides else 1)
+        self.trainers.wait_for_quorum()
+        if self.trainers.shortage:
+            return
         renewed = self._renew_start()
         cohort = self._cohort(number)
         validate = renewed or state.round <= 1 or state.round % self._interval(cohort) == 0
@@ -186,7 +210,7 @@ class Rounds:
         return True
 
     def _cohort(self, number: int) -> list[int]:
-        available = self.fleet.available
+        available = self.fleet.trainers
         size = cohort_size(self.settings, len(available))
         if isinstance(self.strategy, FedCor):  # it chooses for itself
             self.strategy.cohort = size
@@ -198,9 +222,7 @@ class Rounds:
 
     def _interval(self, cohort: list[int]) -> int:
         """Validation costs no further trip when all devices train, so then it is every round."""
-        everyone = len(cohort) == len(self.fleet.available) and not isinstance(
-            self.strategy, FedCor
-        )
+        everyone = len(cohort) == len(self.fleet.trainers) and not isinstance(self.strategy, FedCor)
         return self.settings.validate_every or (1 if everyone else DEFAULT_VALIDATE_EVERY)
 
     def _close_record(self, result: RoundResult | None) -> None:
@@ -212,11 +234,14 @@ class Rounds:
         if result and validated:
             challenger = replace(challenger, score=validated[0].score, blend=result.blend)
         # Choosing a round by its validation score would spend privacy.
-        if state.best is None or self.budget or not self.fleet.validators:
+        vetoed = bool(result and result.vetoed)
+        if state.best and result and result.best_vetoed:  # by a device that was away before
+            state.best, vetoed = state.best.start_only(), vetoed or bool(validated)
+        if state.best is None or self.budget or not (self.fleet.validators or vetoed):
             state.best = challenger
         elif result:
             gain = False
-            if validated:
+            if validated and not vetoed:
                 state.best, gain = better(state.best, challenger, *validated)
             state.notes.idle_validations = 0 if gain else state.notes.idle_validations + 1
         if validated:

@@ -34,6 +34,9 @@ class Candidate:
     def is_the_start(self) -> bool:
         return self.round == 0 and self.model.start.closed_form
 
+    def start_only(self) -> "Candidate":
+        return Candidate(0, self.model, blend=(1, 0))
+
 
 class Validated(NamedTuple):
     """How a model did on the validation samples."""

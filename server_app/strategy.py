@@ -85,5 +85,5 @@ def make_strategy(fleet: Fleet, layout: Mapping[str, slice], *, alone: bool) -> 
         case "autofed":
             return AutoFedStyle(**stepped)
         case "fedcor":
-            cohort = cohort_size(settings, len(fleet.available))
+            cohort = cohort_size(settings, len(fleet.trainers))
             return FedCor(cohort=cohort, seed=settings.seed, **stepped)

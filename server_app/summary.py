@@ -34,6 +34,8 @@ def facts_of(state: Progress, best: Candidate, fleet: Fleet) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "folds": None,
         "rounds": state.round,
+        "forgone_rounds": max((fleet.settings.rounds or 0) - state.round, 0),
+        "light_devices": sorted(fleet.light),
         "best_round": best.round,
         "start": "closed-form" if best.model.start.closed_form else "random",
         **fleet.hosting.summary_fields,

@@ -8,10 +8,11 @@ from flwr.app import Message, MetricRecord, RecordDict
 
 from fedweave_core.metrics import Score, score
 from fedweave_core.protocol.messages.probe import Probe
-from fedweave_core.protocol.messages.train import HIT_FIELDS, HITS, LOSS, TALLIES, Team, Train
+from fedweave_core.protocol.messages.train import HARM, HIT_FIELDS, HITS, LOSS, TALLIES, Team, Train
 from fedweave_core.protocol.start import ADDED, Blend
 from fedweave_core.stored.model_file import StoredModel
 from models.blending import BLENDS
+from server_app.light import Vetoes
 from server_app.nodes.fleet import Fleet, device_id
 from server_app.nodes.traffic import array_bytes
 from server_app.selection import Candidate, Validated
@@ -32,6 +33,8 @@ class RoundResult:
     loss: float | None
     validated: list[Validated]  # the round's model, and then the best so far; none if that failed
     blend: Blend  # that suits the round's model best, and is in its score
+    vetoed: bool  # whether a light device would lose by the round's model, even in that blend
+    best_vetoed: bool
 
     @property
     def devices(self) -> int:
@@ -48,6 +51,7 @@ class Training:
     limit: float  # of an update's length
     least: int  # devices in a sum of updates
     alone: bool  # whether the network trains by itself, to be blended with the start
+    vetoes: Vetoes | None  # None where light devices have no say
 
     def run(
         self,
@@ -101,6 +105,8 @@ class Training:
                 Wanted(hits, fleet.validators, least=1),
                 Wanted(tallies, fleet.validators, "val"),
             ]
+            if self.vetoes:
+                wanted.append(Wanted(request.harm_slot(), fleet.light, least=1))
 
         outcome = self.summation.take(request, wanted, voters={d.node for d in cohort.values()})
         for reply in outcome.replies.values():
@@ -109,12 +115,19 @@ class Training:
         sums = outcome.totals
         samples, loss = sums[LOSS.name].values if LOSS.name in sums else (0, 0)
         validated, tried = _validated(sums, len(request.validated)), len(request.blends)
-        chosen = min(range(tried), key=lambda index: validated[index].brier) if validated else 0
+        vetoed = [False] * len(request.validated)
+        if self.vetoes and validate:
+            vetoed = self.vetoes.of(sums.get(HARM), request.blends, len(vetoed))
+        chosen = min(
+            range(tried), key=lambda i: (vetoed[i], validated[i].brier if validated else 0)
+        )
         return RoundResult(
             totals=[_total(team, request, sums, fleet) for team in plan.teams if team.name in sums],
             loss=float(loss / samples) if samples else None,
             validated=validated and [validated[chosen], *validated[tried:]],
             blend=request.blends[chosen],
+            vetoed=vetoed[chosen],
+            best_vetoed=any(vetoed[tried:]),
         )
 
 
@@ -124,7 +137,9 @@ def probe(
     """Answer a strategy's own messages with each device's training loss."""
     request = Probe(**fleet.data_fields, start=model.start, models=model.models, alone=alone)
     losses: dict[str, float] = {}
-    for node, reply in fleet.requests.ask(dict.fromkeys(fleet.hosted, request)).items():
+    light = fleet.light
+    nodes = [node for node, hosted in fleet.hosted.items() if hosted - light]
+    for node, reply in fleet.requests.ask(dict.fromkeys(nodes, request)).items():
         losses |= {name: reply.losses[name] for name in fleet.hosted[node] & reply.losses.keys()}
     fleet.traffic.imagine(losses, down=array_bytes(request))
     replies = []

@@ -19,6 +19,7 @@ from fedweave_core.progress import log, progress
 from fedweave_core.protocol.declaration import CompletionOutcome
 from fedweave_core.samples import Cell, SampleTable
 from fedweave_core.settings import Settings
+from models.compute import needs_torch
 from models.extractors import make_extractor
 
 Embed = Callable[[list[int]], np.ndarray]  # from positions in the features to what is uploaded
@@ -58,7 +59,8 @@ def fill(
             return lambda positions: features.values[text][positions]
         if modalities[text].kind != "text":
             raise SettingsError(f"Stable Diffusion needs text, but '{text}' is not of that kind.")
-        with needs_extra("text"):
+        remedy = "A light device can complete with feature-diffusion."
+        with needs_torch("Stable Diffusion's text encoder", remedy), needs_extra("text"):
             from client_app.completion.prompts import PromptEncoder
         encode = PromptEncoder(service.prompt_encoder, node.models_dir)
         return lambda positions: encode([str(table.cells[text][rows[p]]) for p in positions])

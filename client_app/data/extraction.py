@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from fedweave_core.modality import Modality
 from fedweave_core.progress import log, progress
 from fedweave_core.samples import Cell, MediaFile, SampleTable, Unreadable
 from fedweave_core.unreadable import describe_unreadable, require_mostly_readable
+from models.compute import needs_torch
 from models.extractors import Extractor, make_extractor
 from models.extractors.vector import ReadyMade
 
@@ -41,8 +42,9 @@ def extract_features(
     }
     if len(rows) == 1 and not cached:
         _extract_together(columns.values())
-    for column in columns.values():
-        column.fill()
+    for name, column in columns.items():
+        with _may_need_torch(name):
+            column.fill()
         column.report(strict)
     return Features(
         values={name: column.values for name, column in columns.items()},
@@ -58,7 +60,18 @@ def make_extractors(
     modalities: Mapping[str, Modality], models_dir: Path | None
 ) -> dict[str, Extractor]:
     """Each loads its weights when a cell first needs them."""
-    return {name: make_extractor(own, models_dir=models_dir) for name, own in modalities.items()}
+    extractors = {}
+    for name, modality in modalities.items():
+        with _may_need_torch(name):
+            extractors[name] = make_extractor(modality, models_dir=models_dir)
+    return extractors
+
+
+def _may_need_torch(name: str) -> AbstractContextManager[None]:
+    return needs_torch(
+        f"The extractor of '{name}'",
+        "A light device runs the default extractors and ONNX models.",
+    )
 
 
 def _extract_together(columns: Iterable["_Column"]) -> None:
@@ -68,7 +81,8 @@ def _extract_together(columns: Iterable["_Column"]) -> None:
         if column.waiting and not column.is_given:
             alike[column.extractor.fingerprint].append(column)
     for group in alike.values():
-        results = group[0].extractor.extract([column.cells[0] for column in group])
+        with _may_need_torch(group[0].name):
+            results = group[0].extractor.extract([column.cells[0] for column in group])
         for column, result in zip(group, results, strict=True):
             column.accept(list(column.waiting), [result])
 

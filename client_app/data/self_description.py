@@ -26,7 +26,7 @@ def declare(
     node: NodeConfig,
 ) -> Declaration:
     """A modality that the node has only by completion is declared like any other."""
-    devices = _devices(splits, held)
+    devices = _devices(splits, held, node)
     modalities = {**settings.modalities, **held.table.modalities}
     sensors = {
         name: Sensor(
@@ -76,7 +76,9 @@ def _recordings(table: SampleTable, name: str) -> Recordings | None:
     )
 
 
-def _devices(splits: Mapping[Split, LabelledFeatures], held: HeldSamples) -> list[Device]:
+def _devices(
+    splits: Mapping[Split, LabelledFeatures], held: HeldSamples, node: NodeConfig
+) -> list[Device]:
     """The devices that have any usable sample, even if they only validate or test."""
     training, rows = splits["train"], {split: _rows_by_set(own) for split, own in splits.items()}
     usable = np.any(list(training.features.present.values()), axis=0)
@@ -102,6 +104,7 @@ def _devices(splits: Mapping[Split, LabelledFeatures], held: HeldSamples) -> lis
                     split: by_owner[owner] for split, by_owner in rows.items() if by_owner[owner]
                 },
                 spares_validation="val" in held.table.carved,
+                light=node.light,
             )
         )
     return devices

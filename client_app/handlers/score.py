@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from client_app.data.arrays import SampleArrays, align, rows_by_owner
+from client_app.data.arrays import align, rows_by_owner
 from client_app.learning.evaluation import Evaluator
 from client_app.workbench import Workbench
 from fedweave_core import metrics
@@ -44,7 +44,8 @@ def score(request: ScoreModel, bench: Workbench) -> Scored:
 
     veils = {with_set(name): veil for name, veil in request.sets.items()}
     asked, vectors, moments, macro_f1 = set(bench.slots(request)), {}, {}, {}
-    for name, rows, values, predictions in _measure(request, test, usable):
+    evaluator = Evaluator(bench.classifier(request.start), {"test": test})
+    for name, rows, values, predictions in _measure(request, evaluator, usable):
         moments[name] = moments_by_owner(values, test.groups[rows], places[rows], len(owners))
         macro_f1[name], labels = np.zeros(len(owners)), test.labels[rows]
         if predictions is None:
@@ -72,12 +73,9 @@ def _whole_numbers(weighted: np.ndarray, samples: int) -> np.ndarray:
     return np.diff(np.rint(np.cumsum(weighted) * samples / (weighted.sum() or 1)), prepend=0)
 
 
-def _measure(request: ScoreModel, test: SampleArrays, usable: np.ndarray) -> Iterator[_Measured]:
+def _measure(request: ScoreModel, evaluator: Evaluator, usable: np.ndarray) -> Iterator[_Measured]:
     """`usable` is what each sample has of its device's modalities."""
-    evaluator, modalities = (
-        Evaluator(request.spec, request.start, {"test": test}),
-        request.spec.modalities,
-    )
+    test, modalities = evaluator.splits["test"], request.spec.modalities
 
     def predict(keep: np.ndarray | None) -> np.ndarray:
         predictions = np.zeros(len(test.labels), int)

@@ -1,14 +1,28 @@
-"""Validate the round's models, train, and add the clipped changes to the teams' sums."""
+"""Validate the round's models, train, and add the clipped changes to the teams' sums.
 
-from contextlib import nullcontext
+A light device comes here to validate, so torch is imported only for a job.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from client_app.learning.training import STACK_SIZE, Job, Trainer
+from client_app.learning.harm import harmful
 from client_app.workbench import Workbench
 from fedweave_core.protocol.messages.base import Contribution
-from fedweave_core.protocol.messages.train import HITS, LOSS, MAX_LOSS, MAX_SQUARE, TALLIES, Train
-from models.threads import one_thread
+from fedweave_core.protocol.messages.train import (
+    HARM,
+    HITS,
+    LOSS,
+    MAX_LOSS,
+    MAX_SQUARE,
+    TALLIES,
+    Train,
+)
+
+if TYPE_CHECKING:
+    from models.network import TorchClassifier
 
 Vectors = dict[str, np.ndarray]
 
@@ -18,24 +32,32 @@ def train(request: Train, bench: Workbench) -> Contribution:
     numbers = {
         name: bench.data.numbers[name] for name in request.jobs if name in bench.data.numbers
     }
-    jobs = [
-        Job(name, rows_of[n], request.jobs[name]) for name, n in numbers.items() if n in rows_of
-    ]
-    dropped = {
-        name: "it has no samples of the run's classes and modalities"
-        for name, number in numbers.items()
-        if number not in rows_of
-    }
+    jobs = {name: rows_of[number] for name, number in numbers.items() if number in rows_of}
+    reason = "it has no samples of the run's classes and modalities"
+    if bench.config.light:  # since the server last heard from it
+        jobs, reason = {}, "it has become a light device"
+    dropped = {name: reason for name in numbers if name not in jobs}
     vectors: Vectors = {}
-    with one_thread() if 0 < len(jobs) <= STACK_SIZE else nullcontext():
+    with _threads_for(len(jobs)):
         if HITS in asked:
             vectors |= _validate(request, bench)
+        if HARM in asked:
+            vectors[HARM] = harmful(request.validated, bench.evaluator(request.start))
         if jobs:
             trained, failed = _train(request, bench, jobs, asked)
             vectors |= trained
             dropped |= dict.fromkeys(failed, "its weights hold NaN or overflow")
     vectors = {slot: vector for slot, vector in vectors.items() if slot in asked}
     return Contribution(addends=bench.contribute(request, vectors), dropped=dropped)
+
+
+def _threads_for(jobs: int) -> AbstractContextManager[None]:
+    if not jobs:
+        return nullcontext()
+    from client_app.learning.training import STACK_SIZE
+    from models.threads import one_thread
+
+    return one_thread() if jobs <= STACK_SIZE else nullcontext()
 
 
 def _validate(request: Train, bench: Workbench) -> Vectors:
@@ -45,13 +67,16 @@ def _validate(request: Train, bench: Workbench) -> Vectors:
 
 
 def _train(
-    request: Train, bench: Workbench, jobs: list[Job], asked: set[str]
+    request: Train, bench: Workbench, rows_of: dict[str, np.ndarray], asked: set[str]
 ) -> tuple[Vectors, list[str]]:
     """The sums of training, and the devices that are not in them."""
+    from client_app.learning.training import Job, Trainer
+
+    jobs = [Job(name, rows, request.jobs[name]) for name, rows in rows_of.items()]
     evaluator, own = bench.evaluator(request.start), bench.splits["train"]
     samples, settings = evaluator.encoded("train"), bench.settings
     trainer = Trainer(
-        evaluator.classifier,
+        cast("TorchClassifier", evaluator.classifier),
         samples,
         own.labels,
         own.trust,

@@ -8,18 +8,16 @@ import numpy as np
 from client_app.data.arrays import SampleArrays
 from client_app.learning.contests import brier_scores
 from fedweave_core.metrics import score, tally
-from fedweave_core.protocol.model_spec import ModelSpec
-from fedweave_core.protocol.start import Blend, Start
+from fedweave_core.protocol.start import Blend
 from fedweave_core.samples import Split
-from models.classifier import Encoded
-from models.network import TorchClassifier
+from models.classifier import Classifier, Encoded
 
 
 class Evaluator:
     """Puts each split through the start once, since only the network changes between rounds."""
 
-    def __init__(self, spec: ModelSpec, start: Start, splits: Mapping[Split, SampleArrays]) -> None:
-        self.classifier, self.start, self.splits = TorchClassifier(spec, start), start, splits
+    def __init__(self, classifier: Classifier, splits: Mapping[Split, SampleArrays]) -> None:
+        self.classifier, self.splits = classifier, splits
         self._encoded: dict[Split, Encoded] = {}
         self._validated: list[tuple[Mapping[str, np.ndarray], list[np.ndarray]]] = []
 

@@ -73,7 +73,7 @@ def _replace_worker(node_folder: Path) -> None:
         pid.truncate(0)
         for stale in Path().glob("*.sock"):
             stale.unlink()
-        # Listening before the worker starts lets the request wait in line while it imports torch.
+        # Listening before the worker starts lets the request wait in line while that starts.
         listener.bind(_SOCKET)
         listener.listen()
         search_path = filter(None, [str(_CODE), os.environ.get("PYTHONPATH")])

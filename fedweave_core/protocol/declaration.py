@@ -25,10 +25,11 @@ class Device(Record):
     rows: dict[Split, dict[str, Count]] = Field(default_factory=dict)
     completed: dict[str, Count] = Field(default_factory=dict)  # by the modality that was filled in
     spares_validation: bool = False  # fedweave carved its validation samples out of training
+    light: bool = False  # it is in every sum but those of the rounds' updates
 
     def described(self) -> dict[str, object]:
         """What a summary lists."""
-        return self.model_dump(exclude={"rows", "completed", "spares_validation"})
+        return self.model_dump(exclude={"rows", "completed", "spares_validation", "light"})
 
 
 class CompletionOutcome(Record):

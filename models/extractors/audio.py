@@ -10,9 +10,10 @@ from pydantic import Field
 from fedweave_core.errors import SettingsError, needs_extra
 from fedweave_core.samples import Cell, MediaFile, Unreadable, Waveform
 from fedweave_core.schema import Float, Int, Schema
+from models.compute import torch_device
 from models.extractors import weights
 from models.extractors.base import ABSENT, Extractor
-from models.extractors.pretrained import Pretrained, load_transformer, on_all_cores, torch_device
+from models.extractors.pretrained import Pretrained, load_transformer, on_all_cores
 
 _MEL_BANDS = 40
 _RANGE_DB = 50  # below the loudest band: hides what bit depth and lossy codecs change

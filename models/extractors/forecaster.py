@@ -15,7 +15,7 @@ from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.modality import Modality
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import progress
-from models.extractors.pretrained import torch_device
+from models.compute import torch_device
 
 FORMAT_VERSION = 1
 _HORIZONS = (1, 2, 4, 8, 16)  # the next step alone is learnt by copying the last

@@ -12,10 +12,11 @@ from pydantic import Field
 from fedweave_core.errors import DataError, SettingsError, needs_extra
 from fedweave_core.samples import Cell, MediaFile, Unreadable
 from fedweave_core.schema import Float, Schema
+from models.compute import torch_device
 from models.extractors import weights
 from models.extractors.base import ABSENT
 from models.extractors.framing import Framing
-from models.extractors.pretrained import Pretrained, load_transformer, on_all_cores, torch_device
+from models.extractors.pretrained import Pretrained, load_transformer, on_all_cores
 
 if TYPE_CHECKING:
     from PIL import Image

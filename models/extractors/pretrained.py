@@ -1,17 +1,17 @@
 """Extractors that run a network, and where that network runs."""
 
-import ctypes
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from fedweave_core.cores import usable_cores
 from fedweave_core.errors import SettingsError, needs_extra
 from fedweave_core.modality import Modality
+from models.compute import torch_device
 from models.extractors import weights
 from models.extractors.base import Extractor
 
@@ -84,19 +84,6 @@ class SingleFile(Pretrained):
 
     def identity(self) -> Any:
         return [weights.remembered(weights.file_digest, path) for path in self.files()]
-
-
-@cache
-def torch_device() -> str:
-    """Where torch networks run. Without NVIDIA's driver, torch is not imported to find out."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-        import torch
-    except (OSError, ModuleNotFoundError):
-        return "cpu"
-    # TF32 would make a sample's features depend on its batch, and differ from a CPU's.
-    torch.backends.cudnn.allow_tf32 = False
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def cores() -> int:

@@ -14,9 +14,10 @@ from pydantic import Field
 from fedweave_core.errors import SettingsError, needs_extra
 from fedweave_core.samples import Cell, Unreadable
 from fedweave_core.schema import Int, Schema
+from models.compute import torch_device
 from models.extractors import weights
 from models.extractors.base import ABSENT
-from models.extractors.pretrained import Pretrained, load_transformer, on_all_cores, torch_device
+from models.extractors.pretrained import Pretrained, load_transformer, on_all_cores
 
 # all-MiniLM-L6-v2: the weights whose 8-bit features have been compared with the exact ones.
 _CHECKED_IN_INT8 = "6ca3ffb4dddaa29e"

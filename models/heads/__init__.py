@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from fedweave_core.plugins import load_plugin
+from models.compute import needs_torch
 from models.heads.ops import Array, Ops
 
 if TYPE_CHECKING:
     from models.heads.torch_ops import Head
 
-__all__ = ["HEADS", "Head", "PortableHead", "TokenShape", "make_head"]
+__all__ = ["HEADS", "Head", "PortableHead", "TokenShape", "load_head", "make_head"]
 
 HEADS = {
     "fsm": "models.heads.fsm:FSM",
@@ -49,9 +50,16 @@ class PortableHead:
         raise NotImplementedError
 
 
+def load_head(name: str) -> Any:
+    """The class of a built-in head or a plug-in."""
+    with needs_torch(
+        f"The head '{name}'", "A light device runs the built-in heads, and any `PortableHead`."
+    ):
+        return load_plugin("head", name, HEADS)
+
+
 def make_head(name: str, shape: TokenShape, ops: Ops) -> Any:
-    """A built-in head or a plug-in."""
-    kind = load_plugin("head", name, HEADS)
+    kind = load_head(name)
     is_portable = isinstance(kind, type) and issubclass(kind, PortableHead)
     return kind(shape, ops) if is_portable else ops.adopt(kind(shape))
 

@@ -44,7 +44,7 @@ class Fleet:
         self.hosting, self.policy = requests.roster.hosting, Policy.of(self.settings)
         self.devices: dict[str, HostedDevice] = {}  # every device seen in this run
         self.names: dict[int, str] = {}  # by id
-        self.available: list[int] = []  # the ids of those that can train now
+        self.available: list[int] = []  # the ids of those that have training samples now
         self.hosted: dict[int, frozenset[str]] = {}  # their names, by node
         self.validators: frozenset[str] = frozenset()  # devices that have validation samples
         self.panel = 1.0
@@ -86,12 +86,26 @@ class Fleet:
     def test_groups(self) -> int | None:
         return next((node.test_groups for node in self._declared.values()), None)
 
+    @property
+    def light(self) -> frozenset[str]:
+        """The light devices seen in this run."""
+        return frozenset(name for name, own in self.devices.items() if own.declared.light)
+
+    @property
+    def trainers(self) -> list[int]:
+        """The ids of those that can take a round now."""
+        return [i for i in self.available if not self.devices[self.names[i]].declared.light]
+
     def modalities_of(self, device: int) -> Set[str]:
         return self.devices[self.names[device]].modalities
 
     def refresh(self, least: int = 1) -> None:
         """Wait for a quorum, and list its devices. That is free while nothing changes."""
         self._most_nodes = _wait_for_quorum(self.requests, least, self._most_nodes)
+        self.list_devices()
+
+    def list_devices(self) -> None:
+        """Take in the devices of the nodes that are ready now."""
         ready = self.requests.ready
         revisions = {node: declaration.revision for node, declaration in ready.items()}
         if revisions == self._revisions:

@@ -17,6 +17,7 @@ MAX_LOSS = 1e6
 HITS = "hits"
 HIT_FIELDS = 7
 TALLIES = "tallies"  # for each, a tally by class
+HARM = "harm"  # for each, how many light devices would lose a class to it
 MAX_SQUARE = 1 / 64  # of one weight's change; a wider range would round small ones away
 
 
@@ -69,6 +70,9 @@ class Train(SumRequest[Contribution]):
             Slot(name=HITS, length=count * HIT_FIELDS, bound=2.0**36),
             Slot(name=TALLIES, length=count * 3 * classes, bound=2.0**32),
         )
+
+    def harm_slot(self) -> Slot:
+        return Slot(name=HARM, length=len(self.validated), bound=2.0**20)
 
     def lasting(self) -> Iterable[np.ndarray]:
         return (

@@ -13,9 +13,10 @@ sys.modules.update(dict.fromkeys(["torch", "timm", "transformers", "librosa", "n
 import numpy as np
 from fedweave_core.modality import Modality
 from fedweave_core.samples import MediaFile
-from models.extractors import make_extractor, pretrained
+from models import compute
+from models.extractors import make_extractor
 
-pretrained.ctypes = type("WithNvidiasDriver", (), {"CDLL": str})
+compute.ctypes = type("WithNvidiasDriver", (), {"CDLL": str})
 cells = {
     "image": MediaFile(Path("a.jpg")),
     "video": MediaFile(Path("a.mov")),
