@@ -83,7 +83,7 @@ def _has_torch() -> bool:
 
 
 def _lacks_torch(error: BaseException | None) -> bool:
-    while error and not isinstance(error, ModuleNotFoundError):
-        error = error.__cause__
-    library = (error.name or "").partition(".")[0] if error else ""
+    if not isinstance(error, ModuleNotFoundError):
+        return error is not None and _lacks_torch(error.__cause__)
+    library = (error.name or "").partition(".")[0]
     return library in ("torch", "torchvision", "timm", "transformers") and not _has_torch()
