@@ -11,7 +11,7 @@ def classifier_type(config: NodeConfig) -> type[Classifier]:
     if config.light:
         return Classifier
     with needs_torch(
-        "Training",
+        f"Training on {config.node_name}",
         "Run install.sh again, or set `light = true` in node.toml to leave the rounds to others.",
     ):
         from models.network import TorchClassifier

@@ -21,6 +21,7 @@ from fedweave_core.modality import Modality
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log, progress
 from fedweave_core.samples import MediaFile, Unreadable
+from models.compute import torch_device
 from models.extractors import ABSENT, make_extractor
 
 STEPS = 20
@@ -48,9 +49,8 @@ class Painter:
         name = name or DEFAULT_PIPELINE
         if Path(name).is_dir():
             name = str(Path(name).resolve())
-        device, dtype = ("cpu", torch.float32)
-        if torch.cuda.is_available():
-            device, dtype = ("cuda", torch.float16)
+        device = torch_device()
+        dtype = torch.float16 if device == "cuda" else torch.float32
         try:
             kind = StableDiffusionPipeline.load_config(name).get("_class_name")
             if kind != StableDiffusionPipeline.__name__:

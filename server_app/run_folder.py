@@ -32,7 +32,12 @@ def changeable(settings: Settings) -> set[str]:
 
 def is_finished(summary: Mapping[str, Any] | None, settings: Settings) -> bool:
     """Whether a run with this summary has had all the rounds that the settings ask for."""
-    return bool(summary and (settings.rounds is None or summary["rounds"] >= settings.rounds))
+    return bool(summary and (settings.rounds is None or rounds_spent(summary) >= settings.rounds))
+
+
+def rounds_spent(summary: Mapping[str, Any]) -> int:
+    """Those that were trained, and those that too few devices could train."""
+    return summary["rounds"] + summary.get("forgone_rounds", 0)
 
 
 def fresh_folder() -> Path:

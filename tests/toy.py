@@ -95,6 +95,11 @@ class RealFleet(InProcessGrid):
             configs.append({"name": name, "data": str(manifest), "state-dir": str(folder / name)})
         super().__init__(ClientApp(), configs)
 
+    def mark_light(self, names):
+        """These devices are light from now on, and no others."""
+        for context in self.contexts.values():
+            context.node_config["light"] = context.node_config["name"] in set(names)
+
     def get_node_ids(self):
         return [n for n, c in self.contexts.items() if c.node_config["name"] not in self.offline]
 

@@ -13,4 +13,6 @@ def inquire(request: Inquire, config: NodeConfig) -> Holding:
     if request.models is not None:
         shelf.keep_copies_of(request.models)
     personalised = shelf.match_personal(wanted=request.personal)
-    return Holding(name=config.node_name, sha256=shelf.sha256, personalised=personalised)
+    return Holding(
+        name=config.node_name, sha256=shelf.sha256, personalised=personalised, light=config.light
+    )

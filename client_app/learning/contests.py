@@ -1,12 +1,12 @@
 """Try candidates for the start on validation samples."""
 
 import numpy as np
-from scipy.special import softmax
 
 from client_app.data.arrays import SampleArrays
 from fedweave_core.metrics import score, tally
 from fedweave_core.protocol.messages.trial import TEMPERATURES, Contest
 from fedweave_core.protocol.model_spec import ModelSpec
+from models.heads.ops import softmax
 
 
 def contest_sums(

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 from client_app.data.arrays import SampleArrays, rows_by_owner
 from client_app.personal.discriminant import own_discriminant
@@ -13,6 +12,7 @@ from fedweave_core.protocol.familiar import Familiar
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.stored.personal_file import OwnDiscriminant, Personal
 from models.familiarity import own_limits
+from models.heads.ops import softmax
 from models.personal import OwnOpinion, blended, familiarity
 
 MOST_SAMPLES = 20_000

@@ -1,7 +1,6 @@
 """The closed-form start's discriminant, from one device's samples, at the cost of their number."""
 
 import numpy as np
-from scipy.linalg import solve
 
 from client_app.data.arrays import SampleArrays
 from client_app.data.outliers import tamed
@@ -73,7 +72,7 @@ def discriminant(
     means = averaging.T @ centred
     system = (centred @ centred.T if count < width else centred.T @ centred) / count
     system.flat[:: len(system) + 1] += penalty
-    solved = solve(system, averaging if count < width else means.T, assume_a="pos")
+    solved = np.linalg.solve(system, averaging if count < width else means.T)
     solved = centred.T @ solved if count < width else solved
     weights = solved @ np.linalg.inv(np.eye(len(shares)) - shares[:, None] * (means @ solved))
     own_logits = np.einsum("kd,dk->k", means, weights)

@@ -7,7 +7,8 @@ from fedweave_core.score_text import counted, named
 
 
 def caveats(summary: Mapping[str, Any]) -> list[str]:
-    return [*_of_classes(summary), *_of_samples(summary), *_of_completion(summary)]
+    topics = (_of_classes, _of_samples, _of_light_devices, _of_completion)
+    return [sentence for topic in topics for sentence in topic(summary)]
 
 
 def _of_classes(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -44,6 +45,11 @@ def _of_samples(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"These devices' test samples are missing, as they sent no scores: {named(absent)}."
     if unscored := summary.get("unscored_test_samples"):
         yield f"{unscored:,} test samples are not scored: their classes came after the run began."
+
+
+def _of_light_devices(summary: Mapping[str, Any]) -> Iterator[str]:
+    if light := summary.get("light_devices"):
+        yield f"These devices are light, so no round has learned from them: {named(light)}."
 
 
 def _of_completion(summary: Mapping[str, Any]) -> Iterator[str]:

@@ -17,6 +17,7 @@ class Report(BaseModel):
     time: datetime | None = None  # of its last answer
     sha256: str | None = None  # of its model; "" if it has none, None if it has never said
     personalised: bool = False
+    light: bool = False
     changes: Changes | None = None
     changes_since: str = ""  # the name of a run
     problem: str = ""

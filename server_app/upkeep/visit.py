@@ -50,6 +50,7 @@ def _take_word(report: Report, name: str, holding: Holding | None, problem: str)
         return
     report.time, report.sha256 = datetime.now(UTC), holding.sha256
     report.personalised, report.problem = holding.personalised, problem
+    report.light = holding.light
     if holding.problem:
         report.problem = f"It keeps its model, as the current one fails there: {holding.problem}"
     elif holding.name != name:

@@ -30,7 +30,7 @@ def fleet(tmp_path, monkeypatch):
 
     def make(others="", *, light=True):
         made = RealFleet(tmp_path, {name: {} for name in ("pi", *others)})
-        next(iter(made.contexts.values())).node_config["light"] = light
+        made.mark_light(["pi"] * light)
         return made
 
     yield make
@@ -50,15 +50,14 @@ def test_a_light_device_goes_through_a_whole_run(fleet, tmp_path):
 def test_what_needs_torch_is_named_to_the_server(fleet, tmp_path, monkeypatch):
     def refusal(grid, **settings):
         with pytest.raises(RunError) as caught:
-            grid.run(join_timeout=0.2, resume=True, **settings)
-        (tmp_path / "run" / "settings.yaml").unlink()
+            grid.run(join_timeout=0.2, **settings)
         return str(caught.value)
 
     monkeypatch.setattr("server_app.nodes.roster.RETRY_SECONDS", 60)
     (tmp_path / "head.py").write_text(HEAD)
     (tmp_path / "extractor.py").write_text(EXTRACTOR)
     said = refusal(fleet(light=False))
-    assert "pi: Training needs torch" in said and "`light = true`" in said
+    assert "Training on pi needs torch" in said and "`light = true`" in said
     said = refusal(fleet(), head=f"{tmp_path}/head.py:Mine")
     assert "head.py:Mine' needs torch" in said and "PortableHead" in said
     wrist = {"kind": "vector", "extractor": f"{tmp_path}/extractor.py:Mine"}

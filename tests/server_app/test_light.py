@@ -21,13 +21,8 @@ pytestmark = pytest.mark.usefixtures("impatient")
 def fleet_of(folder, light, heavy="", meddle=honest, **options):
     """A device for each letter."""
     fleet = RealFleet(folder, {n: options.get(n, {}) for n in sorted(light + heavy)}, meddle)
-    mark(fleet, light)
+    fleet.mark_light(light)
     return fleet
-
-
-def mark(fleet, light):
-    for context in fleet.contexts.values():
-        context.node_config["light"] = context.node_config["name"] in light
 
 
 def slots(fleet, name):
@@ -98,7 +93,7 @@ def test_light_devices_do_not_fill_the_quorum_of_a_round(tmp_path):
 def test_a_device_may_become_light_within_a_run(tmp_path, log):
     def change(name, request, answer):
         if round_of(request) == 2:
-            mark(fleet, "ac")
+            fleet.mark_light("ac")
         return answer
 
     fleet = fleet_of(tmp_path, "a", "bc", change)

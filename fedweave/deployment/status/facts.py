@@ -26,6 +26,7 @@ class DeviceStatus(BaseModel):
     """All but the connection is the device's own word."""
 
     name: str
+    light: bool  # it leaves the rounds to the others
     connection: str
     last_contact: datetime | None
     version: int | None
@@ -146,6 +147,7 @@ def _device(
         problem = "The model there is not one of the versions, and may contain a forgotten device"
     return DeviceStatus(
         name=name,
+        light=report.light,
         connection=_CONNECTIONS.get(connection, connection),
         last_contact=max(filter(None, [report.time, node and _last_heard(node)]), default=None),
         version=version.number if version else None,

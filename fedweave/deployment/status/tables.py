@@ -36,6 +36,7 @@ def device_cells(device: DeviceStatus, status: Status) -> dict[str, str]:
     """By heading. The scores are on the device's own test samples."""
     return {
         "Device": device.name,
+        "Kind": "light" * device.light,
         "Connection": device.connection,
         "Last contact": age(device.last_contact, status.time),
         "Holds": held_model(device),

@@ -15,6 +15,7 @@ from fedweave_core.paths import write_atomically
 from fedweave_core.stored import run_layout
 from fedweave_core.stored.model_file import StoredModel, file_hash
 from fedweave_core.stored.run_layout import DELIVERED, MODEL_FILE
+from server_app.run_folder import rounds_spent
 from server_app.upkeep.errands import Made
 
 VERSIONS = Path("versions")
@@ -119,7 +120,7 @@ def add_version(folder: Path, history: History, run: PlannedRun) -> Version:
         write_atomically(target / name, (source / name).read_bytes())
     history.versions.append(version)
     history.revision += 1
-    history.refreshed, run.recorded_rounds = datetime.now(UTC), summary["rounds"]
+    history.refreshed, run.recorded_rounds = datetime.now(UTC), rounds_spent(summary)
     return version
 
 

@@ -14,6 +14,7 @@ class Holding(Record):
     name: str = Field(max_length=200)
     sha256: str = Field(max_length=64)  # of its model file; "" if it has none
     personalised: bool = False  # whether a personal model of it is there too
+    light: bool = False
     problem: str = Field("", max_length=1000)  # why it did not take the model that it was given
 
 
