@@ -30,7 +30,7 @@ def arm_root():
     with tempfile.TemporaryDirectory(dir=root.parent) as work:
         fetched, unpacked, draft = (Path(work, name) for name in ("fetched", "unpacked", "draft"))
         command = ["debootstrap", "--arch=arm64", "--variant=minbase", "--download-only"]
-        command += ["--foreign", "--include=python3,libstdc++6", "bookworm", fetched]
+        command += ["--include=python3,libstdc++6", "bookworm", fetched]
         subprocess.run(command, check=True)
         for package in fetched.glob("var/cache/apt/archives/*.deb"):
             subprocess.run(["dpkg-deb", "--extract", package, unpacked], check=True)

@@ -86,9 +86,8 @@ def add_node(
     print(f"  sudo {name}/install.sh")
     if not upgrade:
         _tell_link(folder)
-    elif lines := device.node_config_changes(DeviceSetup.parse(before) if before else None):
-        print("The device keeps its node.toml. Before installing, see that it has:")
-        print(*(f"  {line}" for line in lines), sep="\n")
+    elif before and (str(device.data) != before["data"] or before["light"] > device.light):
+        print("The device keeps its node.toml, so first change `data` or `light` there too.")
 
 
 @app.command()

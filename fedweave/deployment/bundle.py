@@ -26,7 +26,7 @@ def write_bundle(bundle: Path, fleet: FleetRecord, device: DeviceSetup) -> None:
         weights.mkdir()
         for modality in filter(None, [*own.values(), completed_image(own, settings)]):
             save_weights(modality, weights)
-    on_a_gpu = device_requirements(device, settings, fleet, weights, gpu=True)
+    on_a_gpu = device_requirements(device, settings, fleet.completion, weights, gpu=True)
     _render_templates(bundle, fleet, device, on_a_gpu)
     copy_project(bundle / "source")
     record = {
@@ -38,7 +38,7 @@ def write_bundle(bundle: Path, fleet: FleetRecord, device: DeviceSetup) -> None:
 
     lines = on_a_gpu  # install.sh may be told to take a CUDA build of torch
     if device.wheels:
-        on_a_cpu = device_requirements(device, settings, fleet, weights, gpu=False)
+        on_a_cpu = device_requirements(device, settings, fleet.completion, weights, gpu=False)
         lines = add_wheels(bundle, on_a_cpu, device.platform, device.python)
     write_atomically(bundle / "requirements.txt", "".join(f"{line}\n" for line in lines).encode())
 

@@ -62,7 +62,7 @@ def recorded_setup(folder: Path, name: str) -> dict[str, Any]:
 def upgrade_device(folder: Path, device: DeviceSetup) -> Path:
     """Write a device's bundle again, but for its secrets and its own configuration."""
     bundle = folder / "bundles" / device.name
-    bundle.mkdir(mode=0o700, parents=True, exist_ok=True)
+    bundle.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=bundle.parent) as name:
         draft = Path(name)
         shutil.copy(folder / "ca.crt", draft)
@@ -70,6 +70,7 @@ def upgrade_device(folder: Path, device: DeviceSetup) -> Path:
         (draft / "node.toml").unlink()
         with locked_fleet(folder) as fleet:
             member = _member(fleet, device.name).model_copy(update={"setup": device.plain()})
+            bundle.mkdir(mode=0o700, exist_ok=True)
             shutil.rmtree(bundle / "wheels", ignore_errors=True)
             for path in list(draft.iterdir()):
                 if path.is_dir():

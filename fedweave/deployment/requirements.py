@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 
 from completion_service.backend import FITTED_FILE
 from fedweave.deployment.libraries import TRANSFORMER, to_extract, to_identify
-from fedweave.deployment.record import FleetError, FleetRecord
+from fedweave.deployment.record import CompletionService, FleetError
 from fedweave.deployment.setup import DeviceSetup
 from fedweave.flower.app_bundle import project_files
 from fedweave_core.errors import suggest
@@ -18,14 +18,19 @@ from models.extractors import is_built_in
 _NOT_ON_EVERY_DEVICE = {"pip", "seglearn", "torch"}
 # What a plug-in is likely to import, going by the extra of its kind.
 _FOR_A_PLUG_IN = {
-    "image": {"huggingface-hub", "onnxruntime", "timm", "torchvision"},
-    "video": {"huggingface-hub", "onnxruntime", "timm", "torchvision"},
-    "text": {"huggingface-hub", "onnxruntime", "tokenizers", "transformers"},
+    "image": {"huggingface-hub", "onnx", "onnxruntime", "timm", "torchvision"},
+    "video": {"huggingface-hub", "onnx", "onnxruntime", "timm", "torchvision"},
+    "text": {"huggingface-hub", "onnx", "onnxruntime", "tokenizers", "transformers"},
 }
 
 
 def device_requirements(
-    device: DeviceSetup, settings: Settings, fleet: FleetRecord, weights: Path | None, *, gpu: bool
+    device: DeviceSetup,
+    settings: Settings,
+    service: CompletionService | None,
+    weights: Path | None,
+    *,
+    gpu: bool,
 ) -> list[str]:
     """The lines of an unpinned requirements.txt. With `gpu`, torch may be a CUDA build."""
     names = set() if device.light else {"torch"}
@@ -43,7 +48,7 @@ def device_requirements(
         names |= needed
     if image := completed_image(own, settings):
         needed = to_identify(image, weights)
-        needed |= TRANSFORMER if _encodes_prompts(settings, fleet) else set()
+        needed |= TRANSFORMER if _encodes_prompts(settings, service) else set()
         if device.light and "torch" in needed:
             raise FleetError(
                 "To complete images this way, a device with text needs torch. Leave out --light, "
@@ -78,9 +83,9 @@ def completed_image(own: dict[str, Modality], settings: Settings) -> Modality | 
     return modalities[options.modality("image", modalities)]
 
 
-def _encodes_prompts(settings: Settings, fleet: FleetRecord) -> bool:
+def _encodes_prompts(settings: Settings, service: CompletionService | None) -> bool:
     """Stable Diffusion takes its own text encoder's output. A service elsewhere may be that."""
-    is_fitted = fleet.completion and (Path(fleet.completion.model) / FITTED_FILE).exists()
+    is_fitted = service and (Path(service.model) / FITTED_FILE).exists()
     return settings.completion.method == "diffusion" and not is_fitted
 
 

@@ -1,6 +1,5 @@
 """How a device is set up: the options of `fedweave deploy add-node`."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -55,15 +54,3 @@ class DeviceSetup(Schema):
                 f"Write --data {str(self.data)!r} as a plain, full path on the device."
             )
         return self
-
-    def node_config_changes(self, before: Self | None) -> list[str]:
-        """The lines of node.toml that differ from those under the options `before`."""
-        old = before._node_config() if before else ["light = false"]
-        return [line for line in self._node_config() if line not in old]
-
-    def _node_config(self) -> list[str]:
-        return [
-            f"data = {json.dumps(str(self.data), ensure_ascii=False)}",
-            f"light = {json.dumps(self.light)}",
-            *(['models-dir = "weights"'] if self.weights else []),
-        ]

@@ -5,6 +5,7 @@ pip fetches them, because uv cannot.
 """
 
 import ast
+import os
 import shutil
 import subprocess
 import sys
@@ -29,12 +30,16 @@ _CPU_TORCH = (
     "as in PIP_EXTRA_INDEX_URL=URL, or use --light."
 )
 _UV_OPTIONS = {
-    "index-url": "--index-url",
-    "extra-index-url": "--extra-index-url",
     "find-links": "--find-links",
     "constraint": "--constraints",
     "trusted-host": "--allow-insecure-host",
     "cert": "--cert",
+}
+# An address may hold a password, which other users could read on a command line.
+_UV_VARIABLES = {
+    "index-url": "UV_INDEX_URL",
+    "extra-index-url": "UV_EXTRA_INDEX_URL",
+    "proxy": "ALL_PROXY",
 }
 
 
@@ -54,9 +59,9 @@ def add_wheels(bundle: Path, requirements: Sequence[str], platform: str, python:
             *("--python-version", python, *(f"--platform={tag}_{platform}" for tag in tags)),
             *(f"{name}==={version}" for name, version in pins.items()),
         )
-        for name, wheel in {_release(path): path for path in sorted(kept.glob("*.whl"))}.items():
-            if name in pins.items():
-                shutil.copyfile(wheel, folder / wheel.name)
+        at_hand = {_release(path): path for path in sorted(kept.glob("*.whl"))}
+        for release in pins.items():
+            shutil.copy(at_hand[release], folder)
     source = bundle.resolve() / "source"
     _run("Cannot build fedweave's wheel", "pip", "wheel", "--no-deps", "-w", folder, source)
     return [
@@ -67,6 +72,7 @@ def add_wheels(bundle: Path, requirements: Sequence[str], platform: str, python:
 
 def resolve(requirements: Sequence[str], platform: str, python: str) -> dict[str, Version]:
     """The version of each package that the device installs."""
+    options, variables = _pip_sources()
     with tempfile.TemporaryDirectory() as folder:
         wanted, limits = Path(folder, "requirements.in"), Path(folder, "constraints.txt")
         wanted.write_text("\n".join(requirements))
@@ -75,10 +81,11 @@ def resolve(requirements: Sequence[str], platform: str, python: str) -> dict[str
             lines = _run(
                 f"Cannot find wheels for Python {python} on {platform}",
                 *("uv", "pip", "compile", wanted, "--constraints", limits),
-                *_pip_sources(),
+                *options,
                 *("--no-config", "--no-header", "--no-annotate", "--only-binary=:all:"),
                 *("--python", sys.executable, "--python-version", python),
                 *("--python-platform", f"{platform}-manylinux_2_{GLIBC_MINOR}"),
+                **variables,
             ).split()
         except FleetError as error:
             if any(limit in str(error) for limit in _NO_CUDA):
@@ -86,16 +93,17 @@ def resolve(requirements: Sequence[str], platform: str, python: str) -> dict[str
                     _CPU_TORCH.format(f", and pip finds none for {platform}")
                 ) from None
             raise
-    pins = {name: Version(version) for name, version in (line.split("==") for line in lines)}
+    pairs = (line.split("==") for line in lines)
+    pins = {name: Version(version) for name, version in pairs}
     # Beside a CPU build of torch, a torchvision from another source fails to import.
     if "torchvision" in pins and pins["torchvision"].local != pins["torch"].local:
         raise FleetError(_CPU_TORCH.format(", and a torchvision from the same source"))
     return pins
 
 
-def _pip_sources() -> list[str]:
-    """Where pip is configured to look, as options of uv, which does not read that."""
-    listed = _run("Cannot read pip's configuration", "pip", "config", "list")
+def _pip_sources() -> tuple[list[str], dict[str, str]]:
+    """Where pip is configured to look, as options and variables of uv, which does not read that."""
+    listed = _run("Cannot read pip's configuration", "pip", "config", "list", PIP_QUIET="0")
     entries = dict(line.split("=", 1) for line in listed.splitlines())
     settings = {
         key.removeprefix(section): ast.literal_eval(value)
@@ -108,15 +116,20 @@ def _pip_sources() -> list[str]:
         options += [f"{option}={value}" for value in settings.get(key, "").split()]
     if settings.get("no-index", "").lower() in ("1", "on", "true", "yes"):
         options.append("--no-index")
-    return options
+    return options, {
+        variable: " ".join(settings[key].split())
+        for key, variable in _UV_VARIABLES.items()
+        if settings.get(key)
+    }
 
 
 def _release(wheel: Path) -> tuple[str, Version]:
     return parse_wheel_filename(wheel.name)[:2]
 
 
-def _run(failure: str, *arguments: str | Path) -> str:
-    done = subprocess.run([sys.executable, "-m", *arguments], capture_output=True, text=True)
+def _run(failure: str, *arguments: str | Path, **variables: str) -> str:
+    command: list[str | Path] = [sys.executable, "-P", "-m", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
     if done.returncode:
         raise FleetError(f"{failure}:\n{done.stderr.strip()[-2000:]}")
     return done.stdout

@@ -1,14 +1,15 @@
 """What a device installs."""
 
 import io
-import subprocess
-import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
+from fedweave.deployment.requirements import device_requirements
+from fedweave.deployment.setup import DeviceSetup
+from fedweave.deployment.wheels import resolve
 from fedweave.flower.app_bundle import build_app, project_files
+from fedweave_core.settings import Settings
 
 
 def test_the_app_holds_only_what_runs_on_the_server_and_the_devices():
@@ -22,11 +23,18 @@ def test_the_app_holds_only_what_runs_on_the_server_and_the_devices():
 
 
 @pytest.mark.slow
-def test_a_device_resolves_to_aarch64_wheels_without_ray_or_diffusers():
-    command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "--no-annotate"]
-    command += ["--extra", "video", "--extra", "text", "--only-binary", ":all:"]
-    command += ["--python-version", "3.11", "--python-platform", "aarch64-manylinux_2_35"]
-    pins = subprocess.check_output(command, cwd=Path(__file__).parents[3])
-    names = {line.partition("==")[0] for line in pins.decode().splitlines()}
-    assert {"flwr", "torch", "onnxruntime", "av"} <= names
-    assert not {"ray", "diffusers"} & names
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
+def test_every_extractor_resolves_to_aarch64_wheels_for_the_cpu(python):
+    modalities = {
+        "clip": {"kind": "video", "model": "someone/unknown"},
+        "note": {"kind": "text", "extractor": "bert"},
+        "wrist": "signal",
+    }
+    settings = Settings.parse({"modalities": modalities})
+    device = DeviceSetup(name="pi", data="samples.csv")
+    names = set(
+        resolve(device_requirements(device, settings, None, None, gpu=False), "aarch64", python)
+    )
+    assert {"flwr", "torch", "torchvision", "transformers", "onnxruntime", "av"} <= names
+    assert not {"ray", "diffusers", "seglearn", "scikit-learn", "numba", "triton"} & names
+    assert not [name for name in names if name.startswith(("nvidia", "cuda"))]
