@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
 from flwr.serverapp import Grid
+from flwr.superlink.grid.http_grid import HttpGrid
 
 from fedweave_core.errors import RunError
 from fedweave_core.progress import log
@@ -19,6 +20,8 @@ from fedweave_core.protocol.messages.greet import Greet
 from fedweave_core.protocol.split_choice import SplitChoice
 from fedweave_core.settings import Settings
 from server_app.nodes.kept_arrays import KeptArrays
+from server_app.nodes.link import Link
+from server_app.nodes.link_transport import LinkTransport
 from server_app.nodes.roster import Roster
 from server_app.nodes.traffic import Traffic
 from server_app.nodes.transport import Arrival, Transport, explained
@@ -45,7 +48,7 @@ class Requests:
         self.to_greet: Set[int] | None = None  # None for all
         self._lineage, self._only = lineage, only
         self._failures: dict[int, str] = {}
-        self.transport = Transport(grid, settings.round_timeout)
+        self.transport = _transport_over(grid, settings.round_timeout)
         self.traffic, self._kept = Traffic(self.roster), KeptArrays()
         self.online: set[int] = set()
         self._run, self._settings_json = secrets.token_hex(8), json.dumps(settings.plain())
@@ -106,7 +109,8 @@ class Requests:
         """The sound replies that come in time, in the order of `requests`.
 
         The quorum is counted among `voters`, or else among all who are asked. `take` gets
-        each reply as it arrives, and returns what is to be kept of it.
+        each reply as it arrives, and returns what is to be kept of it. Even with a `quorum`
+        of 1, an upload that has stopped is waited for only while the run's own quorum is short.
         """
         hosting = self.roster.hosting
         share = 1.0 if hosting.dependable else quorum or self.settings.quorum
@@ -115,7 +119,7 @@ class Requests:
         waiting = set(requests) - self.transport.busy
         self._post({node: requests[node] for node in requests if node in waiting}, reply_bytes)
         resent: set[int] = set()
-        began, patience = time.monotonic(), self.settings.round_timeout
+        began, patience = time.monotonic(), math.inf
         replies: dict[int, R] = {}
         while True:
             for arrival in self._listen():
@@ -131,18 +135,26 @@ class Requests:
                 except ValueError as reason:
                     self._fail(node, names[node], explained(reason))
             elapsed = time.monotonic() - began
-            # No sum is of use with one reply.
-            if waiting and len(replies.keys() & voters) >= max(
-                share * len(voters), min(2, len(voters))
-            ):
+            if not waiting:
+                break
+            heard = len(replies.keys() & voters)
+            if _is_quorum(heard, len(voters), min(share, self.settings.quorum)):
+                self.transport.hurry(waiting, GRACE_SECONDS)
+            if _is_quorum(heard, len(voters), share):
                 # A device that is always slow would otherwise never be heard.
                 usual = max(max(self._reply_seconds[node]) for node in waiting)
                 patience = min(patience, max(2 * elapsed, 1.5 * usual) + GRACE_SECONDS)
-            if not waiting or elapsed > patience:
-                break
-            time.sleep(hosting.poll_seconds)
-        for node in sorted(waiting):
-            self._fail(node, names[node], f"no reply within {patience:.0f} s (see `round-timeout`)")
+            limit = min(patience, self.transport.latest(waiting))
+            if elapsed > limit:
+                why = f"no reply within {limit:.0f} s (see `round-timeout`)"
+            elif self.transport.earliest(waiting) > patience:
+                why = f"its uplink is too slow to reply within {patience:.0f} s"
+            else:
+                time.sleep(hosting.poll_seconds)
+                continue
+            for node in sorted(waiting):
+                self._fail(node, names[node], why)
+            break
         return {node: replies[node] for node in requests if node in replies}
 
     def problem_of(self, node: int) -> str:
@@ -187,7 +199,7 @@ class Requests:
 
     def _call_roll(self) -> None:
         if time.monotonic() - self._last_roll_call >= ROLL_CALL_SECONDS:
-            self.online = set(self.transport.grid.get_node_ids())
+            self.online = self.transport.online()
             if self._only is not None:
                 self.online &= self._only
             self._last_roll_call = time.monotonic()
@@ -215,6 +227,16 @@ class Requests:
 
     def _listen_idly(self) -> None:
         deque(self._listen(), maxlen=0)
+
+
+def _transport_over(grid: Grid, lifetime: float) -> Transport:
+    if isinstance(grid, HttpGrid):
+        return LinkTransport(grid, lifetime, Link(grid))
+    return Transport(grid, lifetime)
+
+
+def _is_quorum(heard: int, voters: int, share: float) -> bool:
+    return heard >= max(share * voters, min(2, voters))  # no sum is of use with one reply
 
 
 def _reply(answer: Answer) -> Any:

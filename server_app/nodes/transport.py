@@ -1,10 +1,12 @@
 """Calls to nodes and their answers, over a Flower Grid. Nothing here waits."""
 
+import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
+from functools import cache
 
-from flwr.app import Message, MessageType, RecordDict
+from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 from flwr.superlink.grid.inmemory_grid import InMemoryGrid
 from pydantic import ValidationError
@@ -14,7 +16,6 @@ from fedweave_core.protocol.envelope import packet_bytes, packet_record
 from fedweave_core.protocol.messages.base import Answer, Failure
 
 CLOCK_SLACK = 5.0  # seconds by which the SuperLink may report an expiry late
-NUDGE_SECONDS = 15.0
 PULLED_BYTES = 128 << 20  # of answers, at most, are in memory at a time
 
 
@@ -24,74 +25,110 @@ class Arrival:
 
     node: int
     answer: Answer
-    seconds: float
+    seconds: float  # that the node worked on it, without the time on the wire
     bytes_down: int
     bytes_up: int = 0
 
 
+@dataclass
+class Flight:
+    """A call that has not ended."""
+
+    node: int
+    size: int
+    answer_bytes: int  # as expected
+    part_bytes: int
+    lifetime: float
+    sent: float
+    undelivered: float  # when the node was last seen to lack it
+    worked: float | None = None
+
+
 class Transport:
-    """Keeps one call in flight per node, so a slow node never builds up a queue."""
+    """Keeps one call in flight per node, so a slow node never builds up a queue.
+
+    This is for a Grid that hands over whole replies. `LinkTransport` adds what a network needs.
+    """
 
     def __init__(self, grid: Grid, lifetime: float) -> None:
         self.grid, self.lifetime = grid, lifetime
         self.bytes_sent = self.bytes_received = 0
-        self._pending: dict[str, tuple[int, float, int]] = {}  # node, time and size
-        self._answer_bytes = 0
-        self._nudged = time.monotonic()
+        self._pending: dict[str, Flight] = {}
 
     @property
     def busy(self) -> set[int]:
-        return {node for node, _, _ in self._pending.values()}
+        return {flight.node for flight in self._pending.values()}
+
+    def online(self) -> set[int]:
+        return set(self.grid.get_node_ids())
 
     def post(self, calls: Mapping[int, bytes], answer_bytes: int = 0) -> None:
-        """Send the encoded calls. They expire after `lifetime` seconds."""
+        """Send the encoded calls. They expire after `lifetime` seconds, and their travel time."""
         if not calls:
             return
-        self._answer_bytes = max(answer_bytes, self._answer_bytes if self._pending else 0)
+        record = cache(packet_record)
+        parts = {n: self._part_bytes(n, max(len(calls[n]), answer_bytes)) for n in calls}
         messages = [
-            Message(packet_record(call), node, MessageType.TRAIN, ttl=self.lifetime)
+            Message(
+                record(call, parts[node]),
+                node,
+                MessageType.TRAIN,
+                ttl=self.lifetime + self._travel_seconds(len(call)),
+            )
             for node, call in calls.items()
         ]
         self.bytes_sent += sum(map(len, calls.values()))
         sent = time.monotonic()
-        for node, message_id in zip(calls, self.grid.push_messages(messages), strict=False):
-            if message_id:
-                self._pending[message_id] = node, sent, len(calls[node])
+        for message, call in zip(messages, self.grid.push_messages(messages), strict=False):
+            if call:
+                node, ttl = message.metadata.dst_node_id, message.metadata.ttl
+                self._pending[call] = Flight(
+                    node, len(calls[node]), answer_bytes, parts[node], ttl, sent, sent
+                )
+
+    def earliest(self, nodes: Set[int]) -> float:
+        """How long after its call the first of these nodes can have answered."""
+        return 0
+
+    def latest(self, nodes: Set[int]) -> float:
+        """How long after its call the last of these nodes may answer."""
+        return max((f.lifetime for f in self._pending.values() if f.node in nodes), default=0)
+
+    def hurry(self, nodes: Set[int], grace: float) -> None:
+        """Give up their uploads that stand still for as long as they have taken, plus `grace`."""
 
     def collect(self, online: set[int]) -> Iterator[Arrival]:
         """The calls that have ended: answered, failed, expired, or left by their node."""
-        pending, at_once = list(self._pending), max(1, PULLED_BYTES // (self._answer_bytes + 1))
+        largest = max((flight.answer_bytes for flight in self._pending.values()), default=0)
+        pending, at_once = list(self._pending), max(1, PULLED_BYTES // (largest + 1))
         for first in range(0, len(pending), at_once):
             for message in self.grid.pull_messages(pending[first : first + at_once]):
-                if call := self._pending.pop(message.metadata.reply_to_message_id, None):
-                    (node, sent, size), (answer, length) = call, _open(message, self.grid)
-                    self.bytes_received += length
-                    yield Arrival(node, answer, time.monotonic() - sent, size, length)
-        for message_id, (node, sent, size) in list(self._pending.items()):
-            seconds = time.monotonic() - sent
-            if node not in online or seconds > self.lifetime + CLOCK_SLACK:
-                del self._pending[message_id]
-                reason = "its message expired" if node in online else "it went offline"
-                yield Arrival(node, _failed(reason), seconds, size)
-        self._nudge()
+                if (call := message.metadata.reply_to_message_id) in self._pending:
+                    yield self._end(call, message)
+        yield from self._lost(online)
 
-    def _nudge(self) -> None:
-        """Free the replies that nodes are sitting on.
+    def _part_bytes(self, node: int, size: int) -> int:
+        return sys.maxsize
 
-        A SuperNode sends replies only after it has received a message. If a run ends while it is
-        receiving one, it stays a reply behind for good. Two empty messages at once let it catch
-        up. They expire before a node that is merely busy would fetch them.
-        """
-        if (now := time.monotonic()) - self._nudged < NUDGE_SECONDS / 3:
-            return
-        self._nudged = now
-        slow = [node for node, sent, _ in self._pending.values() if now - sent > NUDGE_SECONDS]
-        if slow:
-            self._nudged += NUDGE_SECONDS
-            lifetime = NUDGE_SECONDS / 2
-            self.grid.push_messages(
-                [Message(RecordDict(), node, MessageType.QUERY, ttl=lifetime) for node in slow * 2]
-            )
+    def _travel_seconds(self, size: int) -> float:
+        return 0
+
+    def _lost(self, online: set[int]) -> Iterator[Arrival]:
+        for call, flight in list(self._pending.items()):
+            if flight.node not in online:
+                yield self._end(call, "it went offline")
+            elif time.monotonic() - flight.sent > flight.lifetime + CLOCK_SLACK:
+                yield self._end(call, "its message expired")
+
+    def _end(self, call: str, outcome: Message | str) -> Arrival:
+        """With the reply, or with why there is none."""
+        flight = self._pending.pop(call)
+        answer, size = (
+            (_failed(outcome), 0) if isinstance(outcome, str) else _open(outcome, self.grid)
+        )
+        self.bytes_received += size
+        seconds = time.monotonic() - flight.sent if flight.worked is None else flight.worked
+        return Arrival(flight.node, answer, seconds, flight.size, size)
 
 
 def _open(message: Message, grid: Grid) -> tuple[Answer, int]:

@@ -5,41 +5,27 @@ Neither has a route to anywhere else.
 """
 
 import json
-import os
 import re
-import shutil
-import subprocess
 from contextlib import ExitStack, suppress
 
 import pytest
 
 from benchmarks.local_fleet import SENSORS, LocalFleet
 from fedweave.deployment.runs import delivered, finished_rounds, read_summary
-from fedweave.deployment.server import find_nginx
 from server_app.checkpoints import Checkpoints
+from tests.cable import NEEDS_A_CABLE, SERVER_ADDRESS, Cable, sh
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(
-        os.geteuid() != 0 or not find_nginx() or not shutil.which("ip"),
-        reason="needs root, nginx and iproute2",
-    ),
-]
+pytestmark = NEEDS_A_CABLE
 
-SERVER, FIELD = f"fw-server-{os.getpid()}", f"fw-field-{os.getpid()}"
 PATIENCE = 900
-
-
-def sh(command):
-    subprocess.run(command.split(), check=True)
 
 
 class Storm:
     """A fleet, and what the tests need to see of it."""
 
-    def __init__(self, fleet):
+    def __init__(self, fleet, cable):
         self.fleet, self.wait_until = fleet, lambda happened: fleet.wait_until(happened, PATIENCE)
-        self.services = fleet.services
+        self.services, self.cable = fleet.services, cable
 
     @property
     def log(self):
@@ -76,26 +62,16 @@ class Storm:
 @pytest.fixture(scope="module")
 def storm(tmp_path_factory):
     with ExitStack() as stack:
-        for namespace in (SERVER, FIELD):
-            sh(f"ip netns add {namespace}")
-            stack.callback(sh, f"ip netns delete {namespace}")
-            sh(f"ip -n {namespace} link set lo up")
-        sh(f"ip -n {SERVER} link add cable type veth peer name cable netns {FIELD}")
-        for namespace, address in ((SERVER, "192.0.2.1"), (FIELD, "192.0.2.2")):
-            sh(f"ip -n {namespace} address add {address}/24 dev cable")
-            sh(f"ip -n {namespace} link set cable up")
-
+        cable = stack.enter_context(Cable.laid())
         settings = {"rounds": 1000, "start": "random"}
-        fleet = LocalFleet(tmp_path_factory.mktemp("storm"), settings, host="192.0.2.1")
-        for name, service in fleet.services.items():
-            service.command[:0] = [shutil.which("ip"), "netns", "exec"]
-            service.command.insert(3, FIELD if name == "pi-c" else SERVER)
+        fleet = LocalFleet(tmp_path_factory.mktemp("storm"), settings, host=SERVER_ADDRESS)
+        cable.place(fleet, "pi-c")
         (disk := fleet.folder / "runs").mkdir()
         sh(f"mount -t tmpfs -o size=64m tmpfs {disk}")
         stack.callback(sh, f"umount --lazy {disk}")
 
         stack.enter_context(fleet.running())
-        storm = Storm(fleet)
+        storm = Storm(fleet, cable)
         storm.wait_until(lambda: storm.saved)
         yield storm
 
@@ -115,10 +91,10 @@ def test_a_killed_node_is_left_out_and_returns(storm):
 
 
 def test_a_cut_cable_costs_one_device_until_it_is_mended(storm):
-    sh(f"ip -n {FIELD} link set cable down")
+    storm.cable.cut()
     storm.trains_with(2)
     storm.wait_until(lambda: "pi-c went offline" in storm.log)
-    sh(f"ip -n {FIELD} link set cable up")
+    storm.cable.mend()
     storm.trains_with(3)
     assert not storm.resumptions
 

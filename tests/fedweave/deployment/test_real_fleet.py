@@ -31,18 +31,19 @@ pytestmark = pytest.mark.skipif(not find_nginx(), reason="needs nginx")
 TAP = """
 import pathlib, sys
 if "flwr-serverapp" in " ".join(sys.orig_argv[:2]):
-    from flwr.superlink.grid.http_grid import HttpGrid
-    pull = HttpGrid.pull_messages
+    from flwr.supercore.inflatable import inflatable_utils as utils
+    inflate = utils.inflate_object_from_contents
 
-    def pull_and_keep(grid, ids):
-        replies = list(pull(grid, ids))
-        for reply in filter(lambda reply: reply.has_content(), replies):
-            assert list(reply.content) == ["fedweave"]
-            (array,) = reply.content["fedweave"].values()
-            pathlib.Path(__file__).with_name(reply.object_id + ".reply").write_bytes(array.data)
-        return replies
+    def inflate_and_keep(name, *arguments, **options):
+        reply = inflate(name, *arguments, **options)
+        if hasattr(reply, "content"):
+            parts = [reply.content[str(number)] for number in range(len(reply.content))]
+            assert all(set(part) == {"data", "size"} for part in parts)
+            data = b"".join(part["data"] for part in parts)
+            pathlib.Path(__file__).with_name(name + ".reply").write_bytes(data)
+        return reply
 
-    HttpGrid.pull_messages = pull_and_keep
+    utils.inflate_object_from_contents = inflate_and_keep
 """
 
 
