@@ -17,6 +17,8 @@ def apply(script: str) -> None:
         if not (Path.home() / "ray_bootstrap_config.yaml").exists():
             os.environ["HOME"] = str(_HERE / "ray_home")
         return
+    if Path(script).name == "flower-superlink":
+        _wait_for_locks()
     # Not an import: Flower must stay free to load a run's own version of fedweave_core.
     quiet = runpy.run_path(str(_HERE.parent / "fedweave_core" / "quiet.py"))
     os.environ.update(quiet["proxy_exemptions"](os.environ))
@@ -25,3 +27,11 @@ def apply(script: str) -> None:
         del switches["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # a cluster cannot stay on loopback
     for name, value in switches.items():
         os.environ.setdefault(name, value)
+
+
+def _wait_for_locks() -> None:
+    """Flower waits 5 s for its database. A busy link then fails requests that nobody repeats."""
+    from sqlalchemy import Pool, event
+
+    wait = "PRAGMA busy_timeout = 25000"  # a request has 30 s
+    event.listen(Pool, "checkout", lambda connection, *_: connection.execute(wait))

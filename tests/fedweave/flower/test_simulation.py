@@ -251,6 +251,16 @@ def test_the_environment_is_quiet_for_flower_and_ray_alone(tmp_path, script):
     assert Path(seen["HOME"], "ray_bootstrap_config.yaml").exists() == ("dashboard" in script)
 
 
+def test_the_link_waits_for_its_database(tmp_path):
+    (tmp_path / "flower-superlink").write_text(
+        "from flwr.supercore.object_store.sql_object_store import SqlObjectStore\n"
+        "(store := SqlObjectStore('link.db')).initialize()\n"
+        "print(store.query('PRAGMA busy_timeout'))"
+    )
+    command = [sys.executable, "flower-superlink"]
+    assert b"25000" in subprocess.check_output(command, cwd=tmp_path, env={"HOME": str(tmp_path)})
+
+
 def test_many_cpus_get_few_actors(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(128))
