@@ -8,6 +8,8 @@ NODE_TUNING = {
     "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",  # start on a message at once
     "MALLOC_ARENA_MAX": "1",  # training reuses the memory that the extraction thread freed
 }
+# With a fixed threshold, glibc gives large buffers back once freed. It would slow training.
+LIGHT_TUNING = {"MALLOC_MMAP_THRESHOLD_": "1048576"}
 
 
 def flower_environment(home: Path, scripts: Path) -> dict[str, str]:

@@ -54,6 +54,13 @@ def test_only_downloads_go_through_a_proxy(tmp_path, serve, script, first_line, 
     assert json.loads(said) == ["direct", "proxy"]
 
 
+@pytest.mark.parametrize("scheme", ["socks", "socks5"])
+def test_a_socks_proxy_is_passed_by_too(serve, scheme):
+    code = f"import fedweave, httpx; print(httpx.get('http://{serve('direct')}/').text)"
+    environment = {"all_proxy": f"{scheme}://{serve('proxy')}"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"direct\n"
+
+
 def test_the_users_own_exemptions_stay():
     def exempt(**variables):
         return proxy_exemptions({"https_proxy": "http://proxy.test", **variables})["no_proxy"]
