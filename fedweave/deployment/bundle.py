@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from fedweave.deployment.environment import NODE_TUNING, flower_environment
+from fedweave.deployment.environment import LIGHT_TUNING, NODE_TUNING, flower_environment
 from fedweave.deployment.record import LOOPBACK, FleetRecord
 from fedweave.deployment.requirements import completed_image, device_requirements, modalities_of
 from fedweave.deployment.setup import DeviceSetup
@@ -47,7 +47,8 @@ def _render_templates(
     bundle: Path, fleet: FleetRecord, device: DeviceSetup, unpinned: list[str]
 ) -> None:
     venv = device.venv or device.home / "venv"
-    in_container = flower_environment(Path("/device"), venv) | NODE_TUNING | {"HOME": "/device"}
+    tuning = NODE_TUNING | (LIGHT_TUNING if device.light else {})
+    in_container = flower_environment(Path("/device"), venv) | tuning | {"HOME": "/device"}
     del in_container["PATH"]
     values = dict(device) | {
         "fleet": fleet,
@@ -56,7 +57,7 @@ def _render_templates(
         "extras": "",
         "unpinned": unpinned,
         "has_weights": device.weights,
-        "environment": flower_environment(device.home, venv / "bin") | NODE_TUNING,
+        "environment": flower_environment(device.home, venv / "bin") | tuning,
         "container_environment": in_container,
         "arguments": [
             *("--superlink", fleet.public_address(fleet.port), "--root-certificates", "ca.crt"),

@@ -126,6 +126,7 @@ def test_a_refused_bundle_changes_nothing(arguments, message):
 def test_an_upgrade_keeps_the_key_the_options_and_the_devices_own_files():
     init({"wrist": "signal", "photo": "image"})
     add("--light", "--modality", "wrist", "--user", "sensor")
+    assert "MALLOC_MMAP_THRESHOLD_" in (BUNDLE / "fedweave-node.service").read_text()
     (BUNDLE / "node.toml").write_text("edited")
     before, member = contents(BUNDLE), read_fleet(Path("fleet")).devices["pi"]
     (BUNDLE / "source/outdated.py").touch()
