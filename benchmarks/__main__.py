@@ -6,7 +6,7 @@ import json
 
 from fedweave_core.quiet import silence_flower
 
-NAMES = ("simulation", "flower", "images", "text", "deployment", "completion", "predict")
+NAMES = ("simulation", "flower", "images", "text", "deployment", "memory", "completion", "predict")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -2,26 +2,21 @@
 
 import argparse
 import os
-import re
 import statistics
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
-from benchmarks.local_fleet import LocalFleet, Service
+from benchmarks.local_fleet import LocalFleet
+from benchmarks.memory import WORKER, PeakMemory
 from benchmarks.stock import prepare_stock, run_stock
 from fedweave.deployment.runs import delivered, finished_rounds, read_summary
 from fedweave.flower.process_guard import path_with_scripts
 from fedweave_core.experiment import load_settings
 from fedweave_core.node_config import NodeConfig
-
-FLOWER = ("flower-supernode", "flower-superexec", "flwr-clientapp")
-WORKER = "worker.loop"
 
 
 def main(options: list[str]) -> dict[str, Any]:
@@ -45,34 +40,10 @@ def main(options: list[str]) -> dict[str, Any]:
         "nodes": arguments.nodes,
         "seconds_per_round": round(ours, 2),
         "stock_seconds_per_round": round(stock, 2),
-        "node_peak_megabytes": memory.megabytes(),
+        "node_peak_megabytes": memory.with_libraries_once(),
         "worker_peak_megabytes": round(memory.peaks[WORKER][0] * 1024 / 1e6),
         "macro_f1": round(summary["macro_f1"], 3),
     }
-
-
-class PeakMemory:
-    """A node's memory if all its processes peaked at once, from Linux's high-water marks."""
-
-    def __init__(self, node: Service) -> None:
-        self.node = node
-        self.peaks: dict[str, tuple[int, int]] = {}  # kilobytes: resident, and of that, libraries
-
-    def sample(self) -> None:
-        for process in self.node.processes():
-            with suppress(OSError, psutil.Error):
-                command = " ".join(process.cmdline())
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                if sizes := re.findall(r"(?:VmHWM|RssFile):\s*(\d+)", status):
-                    for kind in (kind for kind in (*FLOWER, WORKER) if kind in command):
-                        peak = int(sizes[0]), int(sizes[1])
-                        self.peaks[kind] = max(self.peaks.get(kind, peak), peak)
-
-    def megabytes(self) -> int:
-        """Flower's three processes map the same libraries, which count once."""
-        libraries = [self.peaks[kind][1] for kind in FLOWER]
-        total = sum(peak for peak, _ in self.peaks.values()) - sum(libraries) + max(libraries)
-        return round(total * 1024 / 1e6)
 
 
 def _time_fedweave(fleet: LocalFleet, memory: PeakMemory) -> float:

@@ -96,8 +96,12 @@ class LocalFleet:
         host: str = "127.0.0.1",
         nodes: int = 3,
         manifests: dict[str, Path] | None = None,
+        options: Mapping[str, Sequence[str]] = {},
     ) -> None:
-        """Without `manifests`, the first `nodes` of three devices share out the demo's data."""
+        """Without `manifests`, the first `nodes` of three devices share out the demo's data.
+
+        `options` are those of `add-node`, by device.
+        """
         self.root, self.folder = root, root / "fleet"
         self.port, self.link_port = free_port(), free_port()
         self.experiment = root / "watch.yaml"
@@ -114,15 +118,15 @@ class LocalFleet:
             for name in ("link", "proxy", "run")
         }
         for name, manifest in self.manifests.items():
-            self.add_node(name, manifest)
+            self.add_node(name, manifest, *options.get(name, ()))
 
     @property
     def run(self) -> Path:
         return (self.folder / "runs" / "current").resolve()
 
-    def add_node(self, name: str, manifest: Path) -> Service:
+    def add_node(self, name: str, manifest: Path, *options: str) -> Service:
         place = ("--home", self.bundle(name), "--venv", sys.prefix, "--port", free_port())
-        self.deploy("add-node", name, "--data", manifest, *place)
+        self.deploy("add-node", name, "--data", manifest, *place, *options)
         self.services[name] = Service(self.bundle(name) / "fedweave-node.service", self.root, name)
         self.services[name].environment["OMP_NUM_THREADS"] = "1"  # these nodes share their cores
         return self.services[name]

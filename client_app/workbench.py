@@ -58,6 +58,10 @@ class Workbench:
             self._evaluator = Evaluator(self.classifier(start), self.splits)
         return self._evaluator
 
+    def end_rounds(self) -> None:
+        """Free the samples' encoded copies."""
+        self._evaluator = None
+
     def classifier(self, start: Start) -> Classifier:
         return classifier_type(self.config)(self.spec, start)
 

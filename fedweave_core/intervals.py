@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+import scipy  # which loads `special` on first use; a device takes moments only
 
 Interval = list[float]  # its two ends, as JSON has them
 
@@ -118,7 +118,9 @@ def mean_gain_interval(
     mean = float(weights @ gains)
     spread = weights**2 @ (gains - mean) ** 2 * count / (count - 1)
     noise = (weights if shared else weights**2) @ ((abs(gains) - gains**2 + 1 / samples) / samples)
-    return _around(mean, float(stdtrit(count - 1, _UPPER)) * math.sqrt(max(spread, noise)))
+    return _around(
+        mean, float(scipy.special.stdtrit(count - 1, _UPPER)) * math.sqrt(max(spread, noise))
+    )
 
 
 def _around(gain: float, reach: float) -> Interval:
@@ -131,7 +133,7 @@ def _terms(n: np.ndarray, x: np.ndarray, nonzero: np.ndarray) -> np.ndarray:
 
 
 def _t(moments: Moments) -> float:
-    return float(stdtrit(moments.groups - 1, _UPPER))
+    return float(scipy.special.stdtrit(moments.groups - 1, _UPPER))
 
 
 def _variance(m: Moments, of_sample: float) -> float:
@@ -151,6 +153,6 @@ def _effective_samples(hits: Moments) -> float:
 
 def _clopper_pearson(share: float, samples: float) -> Interval:
     hits, misses = share * samples, max(0.0, 1 - share) * samples
-    low = betaincinv(hits, misses + 1, 1 - _UPPER) if hits > 1e-9 else 0.0
-    high = betaincinv(hits + 1, misses, _UPPER) if misses > 1e-9 else 1.0
+    low = scipy.special.betaincinv(hits, misses + 1, 1 - _UPPER) if hits > 1e-9 else 0.0
+    high = scipy.special.betaincinv(hits + 1, misses, _UPPER) if misses > 1e-9 else 1.0
     return [float(low), float(high)]

@@ -22,12 +22,14 @@ from models.classifier import Classifier
 from models.personal import personal_logits
 
 MOST_COMMON_SAMPLES = 4096  # since every device is scored on all of them
+ROWS_AT_ONCE = 256  # encoding takes several copies of them
 
 # From a device's number and which modalities it has: its test samples, and their shared logits.
 TestOf = Callable[[int, tuple[bool, ...]], tuple[SampleArrays, np.ndarray]]
 
 
 def personalise(request: Personalise, bench: Workbench) -> Personalised:
+    bench.end_rounds()
     spec, classifier = bench.spec, Classifier(bench.spec, request.start)
     classes = list(dict.fromkeys(spec.classes + request.left_out))
     test_of, scores = _tests(request, bench, classifier, classes), {}
@@ -39,10 +41,8 @@ def personalise(request: Personalise, bench: Workbench) -> Personalised:
         samples = replace(samples, trust=samples.trust * real).select(real.any(1))
         if not len(samples.labels):
             continue
-        encoded = classifier.encode(samples.raw, samples.present)
-        shared, stand_in = classifier.logits(request.models, encoded), None
-        if request.start.closed_form:
-            stand_in = classifier.start.logits(encoded.opinions, samples.present)
+        shared, of_start = _logits(classifier, request, samples)
+        stand_in = of_start if request.start.closed_form else None
         choice = choose_personal(samples, spec, shared, stand_in, request.familiar)
         if request.keep:
             model = StoredModel(spec, request.start, request.models)
@@ -67,8 +67,7 @@ def _tests(
     def with_logits(samples: SampleArrays) -> tuple[SampleArrays, np.ndarray]:
         if not len(samples.labels):
             return samples, np.zeros((0, len(bench.spec.classes)), np.float32)
-        encoded = classifier.encode(samples.raw, samples.present)
-        return samples, classifier.logits(request.models, encoded)
+        return samples, _logits(classifier, request, samples)[0]
 
     if request.test != "common":
         return lambda number, has: with_logits(_of(test, number))
@@ -81,6 +80,19 @@ def _tests(
         return with_logits(kept.select(kept.present.sum(1) > 0))
 
     return lambda number, has: common(has)
+
+
+def _logits(
+    classifier: Classifier, request: Personalise, samples: SampleArrays
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shared model's, and those of its start."""
+    whole, start = [], []
+    for first in range(0, len(samples.raw), ROWS_AT_ONCE):
+        rows = slice(first, first + ROWS_AT_ONCE)
+        encoded = classifier.encode(samples.raw[rows], samples.present[rows])
+        whole.append(classifier.logits(request.models, encoded))
+        start.append(classifier.start_logits(encoded))
+    return np.concatenate(whole), np.concatenate(start)
 
 
 def _of(samples: SampleArrays, number: int) -> SampleArrays:

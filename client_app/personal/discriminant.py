@@ -36,10 +36,9 @@ def own_discriminant(samples: SampleArrays, spec: ModelSpec) -> OwnDiscriminant:
             samples.labels[rows], return_inverse=True, return_counts=True
         )
         values = samples.raw[rows, columns]
-        tame = tamed(values).astype(np.float64)
-        mean[columns], factor[columns] = mean_and_scale(len(tame), tame.sum(0), (tame**2).sum(0))
+        mean[columns], factor[columns] = _scaling(values)
         scaled = (values - mean[columns].astype(np.float64)) * factor[columns]
-        scaled = scaled.clip(-CLIP_DEVIATIONS, CLIP_DEVIATIONS)
+        scaled.clip(-CLIP_DEVIATIONS, CLIP_DEVIATIONS, out=scaled)
         # Features for each independent sample. One device has too few to validate a penalty on.
         crowding = scaled.shape[1] * (1 + overlap(spec)) / len(scaled)
         penalty = np.clip(crowding, min(PENALTIES), MOST_PENALTY)
@@ -47,7 +46,9 @@ def own_discriminant(samples: SampleArrays, spec: ModelSpec) -> OwnDiscriminant:
         weights[columns, seen], bias, means = discriminant(scaled, labels, penalty, prior)
         biases[index, seen] += bias
         counts[index, seen], class_means[columns, seen] = counted, means.T
-        precision[columns] = 1 / ((scaled - means[labels]).var(0) + LEAST_VARIANCE)
+        scaled -= means[labels]
+        precision[columns] = 1 / (scaled.var(0) + LEAST_VARIANCE)
+        del scaled  # before the next block's is made
     return OwnDiscriminant(
         mean=mean,
         factor=factor,
@@ -57,6 +58,11 @@ def own_discriminant(samples: SampleArrays, spec: ModelSpec) -> OwnDiscriminant:
         class_means=class_means,
         precision=precision,
     )
+
+
+def _scaling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    tame = np.asarray(tamed(values), np.float64)
+    return mean_and_scale(len(tame), tame.sum(0), np.einsum("ij,ij->j", tame, tame))
 
 
 def discriminant(

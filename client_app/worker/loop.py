@@ -1,5 +1,6 @@
 """The warm worker: answer requests on an inherited socket, and exit when idle."""
 
+import ctypes
 import json
 import socket
 import sys
@@ -25,6 +26,13 @@ def _serve_until_idle(listener: socket.socket) -> None:
         with suppress(OSError, EOFError), Connection(peer.detach()) as connection:
             node_config = json.loads(connection.recv_bytes())
             connection.send_bytes(serve(connection.recv_bytes(), node_config))
+        _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep it, and the next request's peak would stand on top of it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 if __name__ == "__main__":

@@ -76,12 +76,11 @@ class Moments:
     @classmethod
     def of(cls, part: Part, features: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> Self:
         """Sum weighted samples. `groups` indexes the part's classes."""
-        values = features.astype(np.float64)
-        membership = np.zeros((part.sizes[0], len(values)))
-        membership[groups, np.arange(len(values))] = weights
-        sums = membership @ values
-        values *= np.sqrt(weights)[:, None]
-        products = values.T @ values if part.order == "covariances" else np.zeros(0)
+        membership = np.zeros((part.sizes[0], len(features)))
+        membership[groups, np.arange(len(features))] = weights
+        sums = membership @ features
+        features = features * np.sqrt(weights, dtype=np.float64)[:, None]  # frees the argument
+        products = features.T @ features if part.order == "covariances" else np.zeros(0)
         return cls(membership.sum(axis=1), sums, products)
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -112,10 +111,10 @@ class Moments:
 
     def flatten(self) -> np.ndarray:
         """One vector, with a symmetric matrix stored as its lower triangle."""
-        products = self.products
-        if products.ndim == 2:
-            products = products[np.tri(len(products), dtype=bool)]
-        return np.concatenate([self.counts, self.sums.ravel(), products])
+        rows = [self.products]
+        if self.products.ndim == 2:
+            rows = [row[: index + 1] for index, row in enumerate(self.products)]
+        return np.concatenate([self.counts, self.sums.ravel(), *rows])
 
     @classmethod
     def unflatten(cls, part: Part, vector: np.ndarray) -> Self:
