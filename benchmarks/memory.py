@@ -27,11 +27,12 @@ PICTURES = 600  # on the light device
 def main(options: list[str]) -> dict[str, Any]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks memory", description=__doc__)
     parser.add_argument("--images", action="store_true", help="pictures, not the demo's signals")
+    parser.add_argument("--rounds", type=int, help="unset by default, as in any run")
     with tempfile.TemporaryDirectory() as temporary:
-        return measure(Path(temporary), images=parser.parse_args(options).images)
+        return measure(Path(temporary), **vars(parser.parse_args(options)))
 
 
-def measure(root: Path, *, images: bool = False) -> dict[str, Any]:
+def measure(root: Path, *, images: bool = False, rounds: int | None = None) -> dict[str, Any]:
     """On three nodes, of which the light one cannot import torch."""
     if images:
         modalities = {"picture": {"kind": "image"}}
@@ -40,7 +41,8 @@ def measure(root: Path, *, images: bool = False) -> dict[str, Any]:
         modalities = {name: {"kind": "signal", "rate": 50} for name in ("acc", "gyro")}
         manifests = write_watch_manifests(root / "data", dict.fromkeys(SENSORS, (*modalities,)))
     options = {name: ["--weights"] * images + ["--light"] * (name == LIGHT) for name in manifests}
-    fleet = LocalFleet(root, {"modalities": modalities}, manifests=manifests, options=options)
+    settings = {"modalities": modalities, "rounds": rounds}
+    fleet = LocalFleet(root, settings, manifests=manifests, options=options)
     (root / "torch.py").write_text("raise ModuleNotFoundError(name='torch')")
     node, memory = fleet.services[LIGHT], PeakMemory(fleet.services[LIGHT])
     node.environment["PYTHONPATH"] = str(root)
