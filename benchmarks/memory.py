@@ -74,34 +74,30 @@ class PeakMemory:
     def __init__(self, node: Service) -> None:
         self.node = node
         self.peaks: dict[str, tuple[int, int]] = {}  # kilobytes: resident, and of that, libraries
-        self.most: Counter[str] = Counter()  # processes of a kind at one time
 
     def sample(self) -> None:
-        kinds = {}
+        """Where one message's process outlasts the start of the next one's, both count."""
+        resident: Counter[str] = Counter()
         for process in self.node.processes():
             with suppress(OSError, psutil.Error):
                 command = " ".join(process.cmdline())
                 status = Path(f"/proc/{process.pid}/status").read_text()
-                sizes = re.findall(r"(?:VmHWM|RssFile):\s*(\d+)", status)
+                sizes = re.findall(r"(?:VmHWM|VmRSS|RssFile):\s*(\d+)", status)
                 # A child that has not yet become its own program shares its parent's memory.
                 if sizes and process.cmdline() != process.parent().cmdline():
-                    kind = kinds[process] = next(
-                        (kind for kind in (*FLOWER, WORKER) if kind in command), process.name()
-                    )
-                    peak = int(sizes[0]), int(sizes[1])
+                    highest, now, libraries = map(int, sizes)
+                    kind = next((own for own in (*FLOWER, WORKER) if own in command), "other")
+                    resident[kind] += now
+                    peak = max(highest, resident[kind]), libraries
                     self.peaks[kind] = max(self.peaks.get(kind, peak), peak)
-        self.most |= Counter(kinds.values())
 
     def summed(self) -> int:
-        return _megabytes(self._kilobytes())
+        return _megabytes(sum(peak for peak, _ in self.peaks.values()))
 
     def with_libraries_once(self) -> int:
-        """Flower's processes map the same ones."""
-        libraries = [self.peaks[kind][1] for kind in FLOWER for _ in range(self.most[kind])]
-        return _megabytes(self._kilobytes() - sum(libraries) + max(libraries))
-
-    def _kilobytes(self) -> int:
-        return sum(peak * self.most[kind] for kind, (peak, _) in self.peaks.items())
+        """Flower's three processes map the same ones."""
+        libraries = [self.peaks[kind][1] for kind in FLOWER]
+        return self.summed() - _megabytes(sum(libraries) - max(libraries))
 
 
 def _megabytes(kilobytes: int) -> int:
