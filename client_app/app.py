@@ -6,7 +6,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from client_app.hosting import node_hosting
-from fedweave_core.protocol.envelope import packet_bytes, packet_record
+from fedweave_core.protocol.envelope import packet_bytes, reply_record
 
 TOGETHER_SECONDS = 5
 
@@ -21,12 +21,11 @@ def answer(message: Message, context: Context) -> Message:
     else:
         from client_app.node import serve
     reply = serve(packet_bytes(message.content), context.node_config)
-    return Message(packet_record(reply), reply_to=message)
+    return Message(reply_record(reply, message.content), reply_to=message)
 
 
 @app.query()
 def be_nudged(message: Message, context: Context) -> Message:
-    """`server_app.nodes.transport` says why. The node catches up if two replies come together."""
-    if node_hosting(context.node_config).needs_worker:  # a simulation's actor must not be held up
-        time.sleep(-time.time() % TOGETHER_SECONDS)
+    """`server_app.nodes.link_transport` says why. A node catches up if two replies come at once."""
+    time.sleep(-time.time() % TOGETHER_SECONDS)
     return Message(RecordDict(), reply_to=message)
