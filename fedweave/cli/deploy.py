@@ -1,6 +1,7 @@
 """`fedweave deploy ...` and `fedweave doctor`."""
 
 import getpass
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,8 @@ deploy = typer.Typer(help="Set up and run a fleet of real devices.", no_args_is_
 deploy.add_typer(members.app)
 deploy.add_typer(operate.app)
 app.add_typer(deploy, name="deploy")
+
+RESTART = "sudo systemctl restart 'fedweave-*'"
 
 
 @deploy.command()
@@ -35,9 +38,14 @@ def init(
     completion_port: Annotated[int, typer.Option(help="The completion service's port.")] = 8444,
 ) -> None:
     """Make the server's certificates, proxy configuration and services."""
-    from fedweave.deployment.record import FleetRecord
+    from fedweave.deployment.record import FleetError, FleetRecord
     from fedweave.deployment.server import create_fleet
 
+    if getpass.getuser() == "root" and os.environ.get("SUDO_USER", "root") != "root":
+        raise FleetError(
+            "Run this without sudo. The services run as whoever makes the fleet, and should not "
+            "be root. Only the install.sh that it writes needs sudo."
+        )
     if completion_model and Path(completion_model).exists():
         completion_model = str(Path(completion_model).resolve())
     completion = {"model": completion_model, "port": completion_port}
@@ -64,7 +72,8 @@ def renew(
     from fedweave.deployment import server
 
     server.renew(folder, host or [])
-    print(f"Renewed. Restart the services to use it; a run resumes:\n  {installer(folder)}")
+    print("Renewed. Restart the services to use it; a run resumes:")
+    print(f"  {RESTART if server.units_are_installed(folder) else installer(folder)}")
 
 
 @deploy.command()
@@ -86,7 +95,10 @@ def doctor(
 ) -> None:
     """Check this machine, and name the remedy for each fault."""
     from fedweave.deployment.doctor import examine
+    from fedweave.deployment.sandbox import run_as_service, service_in
 
+    if os.geteuid() == 0 and (service := service_in(place)):
+        raise typer.Exit(run_as_service(service, ["doctor"]))
     healthy = True
     for finding in examine(place):
         print(finding, flush=True)

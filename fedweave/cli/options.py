@@ -1,10 +1,13 @@
 """Arguments that several commands share."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from fedweave_core.errors import FedweaveError
 
 Experiment = Annotated[
     Path | None, typer.Argument(metavar="[EXPERIMENT.yaml]", help="Leave out for the demo.")
@@ -16,8 +19,24 @@ RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The folder of a
 ModelsDir = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Load pretrained models from this folder.")
 ]
-FleetDir = Annotated[Path, typer.Option("--fleet", metavar="DIR", help="The server's folder.")]
 FLEET = Path("fleet")
+
+
+def _not_as_root(folder: Path) -> Path:
+    """Root would leave files there that the services cannot read, and run what they can write."""
+    record = folder / "fleet.json"
+    if os.geteuid() == 0 and record.exists() and record.stat().st_uid != 0:
+        raise FedweaveError(
+            f"{folder} belongs to {record.owner()}, who runs its services. "
+            "Run this command as that user, not as root."
+        )
+    return folder
+
+
+FleetDir = Annotated[
+    Path,
+    typer.Option("--fleet", metavar="DIR", help="The server's folder.", callback=_not_as_root),
+]
 
 
 def installer(folder: Path) -> str:

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import platform
 import shutil
 import ssl
@@ -16,9 +17,11 @@ from pathlib import Path
 
 import psutil
 
+from client_app.state.folder import state_folder
 from fedweave.deployment.devices import BUNDLE_RECORD, fleet_link
 from fedweave.deployment.keys import days_left
 from fedweave.deployment.record import RECORD, FleetError, read_fleet
+from fedweave.deployment.sandbox import hides, service_in
 from fedweave.deployment.server import find_nginx
 from fedweave.flower.process_guard import is_listening
 from fedweave_core.errors import FedweaveError
@@ -50,8 +53,12 @@ def examine(place: Path) -> Iterator[Finding]:
     """Check the machine, and the device folder, fleet folder or experiment at `place`."""
     if not place.exists():
         raise FleetError(f"{place} does not exist. Name a device's or a fleet's folder, or a file.")
+    if not os.access(place, os.R_OK):
+        raise FleetError(f"You may not read {place}. Run this with sudo, or as its owner.")
     yield from _machine(place)
     if place.is_file():
+        yield _memory(light=False)
+        yield from _compute(load_settings(place), NodeConfig())
         yield from _data(load_settings(place), NodeConfig())
     elif (place / BUNDLE_RECORD).exists():
         with chdir(place):
@@ -73,13 +80,6 @@ def _machine(place: Path) -> Iterator[Finding]:
         f"{platform.python_version()} on {platform.machine()}",
         "torch needs a 64-bit system and a 64-bit Python, 3.11 or newer.",
     )
-    memory = psutil.virtual_memory()
-    yield _unless(
-        memory.total > 1.5 * GIGABYTE and memory.available > GIGABYTE / 4,
-        "Memory",
-        f"{memory.available / GIGABYTE:.1f} GB free of {memory.total / GIGABYTE:.1f}",
-        "A node needs about 1 GB to itself. Stop other programs, or use a board with 2 GB.",
-    )
     free = shutil.disk_usage(place).free
     yield _unless(
         free > GIGABYTE / 2,
@@ -89,6 +89,54 @@ def _machine(place: Path) -> Iterator[Finding]:
     )
 
 
+def _memory(*, light: bool) -> Finding:
+    """A board of 1 GB shows about 0.9. A running node already holds most of what it needs."""
+    memory = psutil.virtual_memory()
+    if light:
+        least_total, least_free = 0.8, 0.1
+        remedy = "A light node needs about 0.55 GB. Stop other programs, or use a board with 1 GB."
+    else:
+        least_total, least_free = 1.5, 0.25
+        remedy = (
+            "A node needs about 1 GB to itself. Stop other programs, use a board with 2 GB, "
+            "or make the bundle with --light."
+        )
+    return _unless(
+        memory.total > least_total * GIGABYTE and memory.available > least_free * GIGABYTE,
+        "Memory",
+        f"{memory.available / GIGABYTE:.1f} GB free of {memory.total / GIGABYTE:.1f}",
+        remedy,
+    )
+
+
+def _compute(settings: Settings, node: NodeConfig) -> Iterator[Finding]:
+    from client_app.abilities import check_abilities
+    from models.compute import describe_compute
+
+    try:
+        check_abilities(settings, node)
+    except FedweaveError as error:
+        yield Finding("Compute", "cannot run the experiment", str(error))
+    else:
+        yield Finding("Compute", "CPU, as a light node" if node.light else describe_compute())
+
+
+def _service(folder: Path, *paths: Path | None) -> Iterator[Finding]:
+    """If the folder is installed: whether its service runs, and can see the paths."""
+    if not (service := service_in(folder)):
+        return
+    yield _unless(
+        service["ActiveState"] in ("active", "activating"),
+        "Service",
+        f"{service['Id']} is {service['ActiveState']} ({service['SubState']})",
+        f"Run: sudo systemctl start {service['Id']}",
+    )
+    for path in paths:
+        if path and hides(service, path):
+            remedy = "The service has a /tmp and a /var/tmp of its own. Move this, say to /srv."
+            yield Finding("Sandbox", f"{path} is hidden from the service", remedy)
+
+
 def _device() -> Iterator[Finding]:
     bundle = json.loads(Path(BUNDLE_RECORD).read_bytes())
     try:
@@ -96,6 +144,11 @@ def _device() -> Iterator[Finding]:
     except (FedweaveError, ValueError) as error:
         yield Finding("Configuration", str(error), "Correct node.toml.")
         return
+    settings = Settings.parse(bundle["settings"] | {"data": node.data})
+    yield _memory(light=node.light)
+    yield from _compute(settings, node)
+    yield from _service(Path(), node.data, node.models_dir, node.state_dir)
+    yield _state(state_folder(node).absolute())
     yield from _secrets(Path("node.key"), Path("completion.token"))
     yield from _proxy(bundle["server"], Path("ca.crt"))
     if node.allow_embedding_upload and node.completion_service:
@@ -106,11 +159,23 @@ def _device() -> Iterator[Finding]:
             node.completion_service,
             "Nothing answers there. Start fedweave-completion on the server, and open its port.",
         )
-    yield from _data(Settings.parse(bundle["settings"] | {"data": node.data}), node)
+    yield from _data(settings, node)
+
+
+def _state(folder: Path) -> Finding:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+    return _unless(
+        os.access(nearest, os.W_OK),
+        "State",
+        str(folder),
+        "The node cannot write there. Make that folder, and give it to the node's user.",
+    )
 
 
 def _server(folder: Path) -> Iterator[Finding]:
     fleet = read_fleet(folder)
+    yield _memory(light=False)
+    yield from _service(folder, fleet.experiment)
     nginx = find_nginx()
     yield _unless(nginx, "nginx", nginx or "not installed", "Run: sudo apt install nginx")
     yield from _secrets(folder / "ca.key", folder / "server.key")

@@ -1,5 +1,6 @@
 """Set up the server's folder, and keep its certificate and services current."""
 
+import filecmp
 import shutil
 import sysconfig
 import tempfile
@@ -13,6 +14,8 @@ from fedweave.deployment.record import FleetError, FleetRecord, locked_fleet, wr
 from fedweave.deployment.templates import render
 from fedweave_core.experiment import load_settings
 from fedweave_core.protocol.policy import check_deployable
+
+SYSTEM_UNITS = Path("/etc/systemd/system")
 
 
 def create_fleet(folder: Path, fleet: FleetRecord) -> None:
@@ -28,6 +31,12 @@ def renew(folder: Path, hosts: Sequence[str] = ()) -> None:
     with locked_fleet(folder) as fleet:
         fleet = fleet.changed(hosts=list(dict.fromkeys([*hosts, *fleet.hosts])))
         _write_server_files(folder, folder.resolve(), fleet)
+
+
+def units_are_installed(folder: Path) -> bool:
+    """Whether systemd has the folder's units as they are, so that a restart is all they need."""
+    names = [unit.name for unit in (folder / "units").glob("*.service")]
+    return filecmp.cmpfiles(folder / "units", SYSTEM_UNITS, names, shallow=False)[0] == names
 
 
 @contextmanager
@@ -54,18 +63,21 @@ def find_nginx() -> str | None:
 
 def _write_server_files(target: Path, home: Path, fleet: FleetRecord) -> None:
     scripts = Path(sysconfig.get_path("scripts"))
+    services = ("link", "proxy", "run", *(["completion"] if fleet.completion else []))
+    units = [f"fedweave-{service}.service" for service in services]
     values = {
         "fleet": fleet,
+        "units": units,
         "home": home,
         "user": fleet.user,
         "scripts": scripts,
         "nginx": find_nginx() or "/usr/sbin/nginx",
         "environment": flower_environment(home, scripts),
     }
-    for service in ("link", "proxy", "run", *(["completion"] if fleet.completion else [])):
-        render(f"server/fedweave-{service}.service", target / "units", **values)
-    render("server/nginx.conf", target, **values)
-    render("server/install.sh", target, **values)
+    for unit in units:
+        render(f"server/{unit}", target / "units", **values)
+    for name in ("nginx.conf", "install.sh", "uninstall.sh"):
+        render(f"server/{name}", target, **values)
     render("server/config.toml", target / "flwr", **values)
     certify_server(target, fleet.hosts)
     write_fleet(target, fleet)
