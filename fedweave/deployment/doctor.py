@@ -18,7 +18,8 @@ from pathlib import Path
 import psutil
 
 from client_app.state.folder import state_folder
-from fedweave.deployment.devices import BUNDLE_RECORD, fleet_link
+from fedweave.deployment.bundle import BUNDLE_RECORD
+from fedweave.deployment.devices import fleet_link
 from fedweave.deployment.keys import days_left
 from fedweave.deployment.record import RECORD, FleetError, read_fleet
 from fedweave.deployment.sandbox import hides, service_in

@@ -9,6 +9,7 @@ import sys
 import tomllib
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -18,7 +19,7 @@ from typer.testing import CliRunner
 
 from benchmarks.local_fleet import Service
 from fedweave.cli import app
-from fedweave.deployment import keys
+from fedweave.deployment import keys, server
 from fedweave.deployment.doctor import examine
 from fedweave.deployment.record import read_fleet
 from fedweave.deployment.versions.store import REPORTS
@@ -45,13 +46,13 @@ def contents(folder):
 
 
 def covers(host):
-    authority, server = (
+    authority, leaf = (
         x509.load_pem_x509_certificate(Path("fleet", name).read_bytes())
         for name in ("ca.crt", "server.crt")
     )
     policy = verification.PolicyBuilder().store(verification.Store([authority]))
     try:
-        policy.time(datetime.now(UTC)).build_server_verifier(x509.DNSName(host)).verify(server, [])
+        policy.time(datetime.now(UTC)).build_server_verifier(x509.DNSName(host)).verify(leaf, [])
     except verification.VerificationError:
         return False
     return True
@@ -147,6 +148,41 @@ def test_a_refused_command_changes_nothing(arguments, message):
     assert contents(".") == before
 
 
+def test_sudo_makes_no_service_for_root(monkeypatch):
+    monkeypatch.setenv("LOGNAME", "root")
+    monkeypatch.setenv("SUDO_USER", "ada")
+    with pytest.raises(FedweaveError, match="without sudo"):
+        init("--host", "hub.test")
+    assert not Path("fleet").exists()
+
+
+def test_a_renewal_needs_the_installer_only_for_changed_units(monkeypatch, tmp_path):
+    init("--host", "localhost", "--completion-model", "generator")
+    monkeypatch.setattr(server, "SYSTEM_UNITS", shutil.copytree("fleet/units", tmp_path / "etc"))
+    assert "systemctl restart" in deploy("renew")
+    assert "install.sh" in deploy("renew", "--host", "hub.test")
+
+
+def test_the_scripts_parse_whatever_was_typed():
+    init("--host", "hub.test")
+    deploy("add-node", "pi", "--data", "s.csv", "--home", f"/opt/it's {AWKWARD}")
+    scripts = list(Path("fleet").rglob("*install.sh"))
+    assert len(scripts) == 4
+    for script in scripts:
+        subprocess.run(["sh", "-n", script], check=True)
+
+
+@pytest.mark.parametrize(("light", "fits"), [(True, True), (False, False)])
+def test_doctor_lets_only_a_light_node_have_a_1_gb_board(light, fits, monkeypatch):
+    board = SimpleNamespace(total=950e6, available=280e6)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: board)
+    init("--host", "127.0.0.1")
+    deploy("add-node", "pi", "--data", "s.csv", "--modality", "wrist", *["--light"] * light)
+    findings = {finding.topic: finding for finding in examine(Path("fleet/bundles/pi"))}
+    assert (findings["Memory"].remedy is None) == fits
+    assert ("light" in findings["Compute"].fact) == light
+
+
 def test_a_removed_device_can_return_with_a_new_key():
     init("--host", "hub.test")
     deploy("add-node", "pi", "--data", "s.csv")
@@ -204,8 +240,8 @@ def test_doctor_names_each_fault_with_its_remedy(monkeypatch):
     deploy("add-node", "pi", "--data", "/nowhere/s.csv")
     Path("fleet/bundles/pi/node.key").chmod(0o644)
 
-    server = {finding.topic: finding.remedy for finding in examine(Path())}
-    assert "deploy renew" in server["Certificate"] and "install.sh" in server["Link"]
+    hub = {finding.topic: finding.remedy for finding in examine(Path())}
+    assert "deploy renew" in hub["Certificate"] and "install.sh" in hub["Link"]
     device = {f.topic: f.remedy for f in examine(Path("fleet/bundles/pi")) if f.remedy}
     assert "chmod 600" in device["Secret"]
     assert "fedweave-proxy" in device["Server"]
