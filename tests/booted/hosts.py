@@ -45,8 +45,7 @@ def run(*command, **options):
 
 def in_root(root, script):
     """Run a script in a root that is not booted."""
-    nspawn = ("systemd-nspawn", "--quiet", "--register=no", "--keep-unit", "--private-network")
-    run(*nspawn, "--resolv-conf=off", "--pipe", "-D", root, "sh", "-ec", script)
+    run("unshare", "--net", "chroot", root, "sh", "-ec", script, env={"PATH": "/usr/sbin:/usr/bin"})
 
 
 def cached(name, key, build):
