@@ -18,8 +18,17 @@ from fedweave.flower.process_guard import guarded
 
 CACHE = platformdirs.user_cache_path("fedweave-tests")
 PACKAGES = "systemd,systemd-sysv,dbus,sudo,python3,python3-venv,nginx"
-# The `image` and `text` extras without timm and transformers, which the default models do without.
-SERVER_LIBRARIES = ["huggingface-hub", "onnx", "onnxruntime", "pillow", "pillow-heif", "tokenizers"]
+# The `completion` extra without timm and transformers, which the default models do without.
+SERVER_LIBRARIES = [
+    "diffusers",
+    "scikit-learn",
+    "huggingface-hub",
+    "onnx",
+    "onnxruntime",
+    "pillow",
+    "pillow-heif",
+    "tokenizers",
+]
 PROFILE = """
 export PIP_NO_INDEX=1 PIP_FIND_LINKS=/srv/wheels HF_HUB_OFFLINE=1
 . ~/venv/bin/activate
