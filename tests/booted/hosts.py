@@ -18,17 +18,8 @@ from fedweave.flower.process_guard import guarded
 
 CACHE = platformdirs.user_cache_path("fedweave-tests")
 PACKAGES = "systemd,systemd-sysv,dbus,sudo,python3,python3-venv,nginx"
-# The `completion` extra without timm and transformers, which the default models do without.
-SERVER_LIBRARIES = [
-    "diffusers",
-    "scikit-learn",
-    "huggingface-hub",
-    "onnx",
-    "onnxruntime",
-    "pillow",
-    "pillow-heif",
-    "tokenizers",
-]
+# Of the `completion` extra. The default models do without these.
+NOT_ON_THE_SERVER = ("fedweave", "onnxscript", "timm", "torchvision", "transformers")
 PROFILE = """
 export PIP_NO_INDEX=1 PIP_FIND_LINKS=/srv/wheels HF_HUB_OFFLINE=1
 . ~/venv/bin/activate
@@ -86,7 +77,9 @@ def debian_with_libraries():
 
     project = tomllib.loads(project_files()["pyproject.toml"].read_text())
     wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"]]
-    wanted += SERVER_LIBRARIES
+    for extra in ("onnx", "image", "text", "completion"):
+        lines = project["project"]["optional-dependencies"][extra]
+        wanted += [line for line in lines if not line.startswith(NOT_ON_THE_SERVER)]
 
     def build(root):
         run("cp", "-a", debian(), root)
