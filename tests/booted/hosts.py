@@ -13,6 +13,7 @@ from pathlib import Path
 import platformdirs
 import psutil
 
+from fedweave.deployment.wheels import GLIBC_MINOR, resolve
 from fedweave.flower.app_bundle import project_files
 from fedweave.flower.process_guard import guarded
 
@@ -72,9 +73,7 @@ def debian():
 
 
 def debian_with_libraries():
-    """For the server: the same, with a folder of wheels as its package index, and a venv of them."""
-    from fedweave.deployment.wheels import resolve
-
+    """For the server: the same, with a folder of wheels for an index, and a venv of them."""
     project = tomllib.loads(project_files()["pyproject.toml"].read_text())
     wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"]]
     for extra in ("onnx", "image", "text", "completion"):
@@ -83,8 +82,11 @@ def debian_with_libraries():
 
     def build(root):
         run("cp", "-a", debian(), root)
-        pins = [f"{name}==={v}" for name, v in resolve(wanted, os.uname().machine, "3.11").items()]
-        pip = (sys.executable, "-m", "pip", "download", "--quiet", "--no-deps")
+        machine = os.uname().machine
+        pins = [f"{name}==={version}" for name, version in resolve(wanted, machine, "3.11").items()]
+        tags = [*(f"manylinux_2_{minor}" for minor in range(GLIBC_MINOR, 4, -1)), "manylinux2014"]
+        pip = (sys.executable, "-m", "pip", "download", "-qq", "--no-deps", "--only-binary=:all:")
+        pip += tuple(f"--platform={tag}_{machine}" for tag in tags)
         run(*pip, "--python-version=3.11", "--dest", root / "srv/wheels", *pins)
         (root / "home/pi/.profile").write_text(PROFILE)
         in_root(root, "runuser -u pi -- python3 -m venv /home/pi/venv")
