@@ -13,7 +13,10 @@ def project_files() -> dict[str, Path]:
     in_wheel = _ROOT / "fedweave_project"
     files = {name: (in_wheel if in_wheel.exists() else _ROOT) / name for name in _TOP_FILES}
     project = tomllib.loads(files["pyproject.toml"].read_text())
-    for package in project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
+    wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
+    if in_wheel.exists():  # which holds these elsewhere than a checkout does
+        files |= {name: _ROOT / moved for name, moved in wheel["force-include"].items()}
+    for package in wheel["packages"]:
         for path in (_ROOT / package).rglob("*"):
             inner = path.relative_to(_ROOT)
             if path.is_file() and "__pycache__" not in inner.parts:
