@@ -36,7 +36,7 @@ def run_as_service(service: Mapping[str, str], arguments: Sequence[str]) -> int:
     command = ["systemd-run", "--quiet", "--pipe", "--wait", "--collect"]
     for name in _VIEW:
         if service.get(name) or name == "CapabilityBoundingSet":  # where empty means none
-            command.append(f"--property={name}={service[name]}")
+            command.append(f"--property={name}={service.get(name, '')}")
     command += [sys.executable, "-P", "-m", "fedweave", *arguments]
     with subprocess.Popen(
         command,

@@ -31,6 +31,7 @@ BOOT = """
 for group in $GROUPS_OF_HOST; do echo $$ > "$group/cgroup.procs"; done
 mount -t tmpfs tmpfs /run
 mount -t overlay overlay -o "lowerdir=$1,upperdir=$PWD/changes,workdir=$PWD/work" root
+echo "$2" > root/etc/hostname
 while :; do
     systemd-nspawn -D root --machine "$2" --boot --register=no --keep-unit --console=passive \
         --resolv-conf=off --link-journal=no --tmpfs=/tmp:size=32m,mode=1777 || [ $? != 133 ] ||
@@ -208,4 +209,3 @@ def connect(server, devices, name):
         host.ip("link", "set", link, "up")
         names = f"127.0.0.1 localhost {host.name}\n10.0.0.1 {name}\n"
         host.path("/etc/hosts").write_text(names)
-        host.path("/etc/hostname").write_text(host.name)

@@ -9,6 +9,7 @@ import io
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -73,6 +74,11 @@ def refused(host, script):
     assert done.returncode != 0, done.stdout
     assert "Traceback" not in done.stderr
     return done.stdout + done.stderr
+
+
+def on_each_device(hosts, step):
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(step, hosts.devices.values()))
 
 
 def send_bundle(hosts, name):
@@ -141,13 +147,13 @@ def test_wheels_for_another_machine_are_refused(hosts):
 
 
 def test_the_devices_are_installed(hosts):
-    for name, device in hosts.devices.items():
-        said = device(f"sudo {name}/install.sh")  # with 32 MB of /tmp
+    def install(device):
+        said = device(f"sudo {device.name}/install.sh")  # with 32 MB of /tmp
         assert "Compute       CPU" in said and "FAIL" not in said
         assert "render" in device("id fedweave")
-        if name == "hall":
-            device(f"sudo sed -i '/^allow-embedding-upload/s/false/true/' {HOME}/node.toml")
-            device("sudo systemctl restart fedweave-node")
+
+    hosts.hall("sed -i '/^allow-embedding-upload/s/false/true/' hall/node.toml")
+    on_each_device(hosts, install)
     hosts.hub("rm -r fleet/bundles/hall fleet/bundles/porch")
     megabytes = int(hosts.porch(f"sudo du -sB1MB {HOME}").split()[0])
     print(f"The light node takes {megabytes} MB.")
@@ -170,8 +176,7 @@ def test_the_device_without_a_camera_got_completions(hosts):
 
 
 def test_each_device_predicts(hosts):
-    for device in hosts.devices.values():
-        assert predicts(device)
+    assert all(on_each_device(hosts, predicts))
 
 
 def test_a_device_returns_after_a_reboot(hosts):
@@ -226,7 +231,9 @@ def test_everything_is_upgraded(hosts):
     hub("echo 'UPGRADED = True' >> fedweave/fedweave_core/cores.py")
     hub("pip install --quiet --no-deps --force-reinstall ./fedweave")
     hub("fedweave deploy renew && sudo fleet/install.sh")
-    for name, device in hosts.devices.items():
+
+    def upgrade(device):
+        name = device.name
         device(f"echo '# mine' | sudo tee -a {HOME}/node.toml")
         device(f"{AS_NODE} sh -c 'cd {HOME}/weights; truncate -s 1 */config.json; mkdir mine'")
         before = device(KEPT)
@@ -239,6 +246,7 @@ def test_everything_is_upgraded(hosts):
         device(f"sudo test -d {HOME}/weights/mine")
         assert predicts(device)
 
+    on_each_device(hosts, upgrade)
     porch("test ! -e /root-ran-it")
     assert porch("stat -c %U /etc/shadow /etc/systemd").split() == ["root", "root"]
     assert porch("systemctl show --value -p User fedweave-node").strip() == "fedweave"
