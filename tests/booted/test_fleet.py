@@ -32,7 +32,7 @@ rounds: 3
 SENSORS = {
     "hall": ["note", "wrist"],  # no camera
     "kitchen": ["photo", "note", "wrist"],
-    "porch": ["photo", "wrist"],  # light
+    "porch": ["wrist"],  # light
 }
 HOME = "/opt/fedweave"
 DOCTOR = f"sudo {HOME}/venv/bin/fedweave doctor {HOME}"
@@ -235,7 +235,7 @@ def test_everything_is_upgraded(hosts):
     def upgrade(device):
         name = device.name
         device(f"echo '# mine' | sudo tee -a {HOME}/node.toml")
-        device(f"{AS_NODE} sh -c 'cd {HOME}/weights; truncate -s 1 */config.json; mkdir mine'")
+        device(f"{AS_NODE} sh -c 'cd {HOME}/weights; find . -type f -delete; mkdir mine'")
         before = device(KEPT)
         hub(f"fedweave deploy add-node {name} --upgrade --port 9100")
         send_bundle(hosts, name)
