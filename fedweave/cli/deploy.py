@@ -92,13 +92,14 @@ def doctor(
             metavar="[PATH]", help="A device's folder, a fleet folder or an experiment."
         ),
     ] = Path(),
+    as_service: Annotated[bool, typer.Option("--as-service", hidden=True)] = False,
 ) -> None:
     """Check this machine, and name the remedy for each fault."""
     from fedweave.deployment.doctor import examine
     from fedweave.deployment.sandbox import run_as_service, service_in
 
-    if os.geteuid() == 0 and (service := service_in(place)):
-        raise typer.Exit(run_as_service(service, ["doctor"]))
+    if os.geteuid() == 0 and not as_service and (service := service_in(place)):
+        raise typer.Exit(run_as_service(service, ["doctor", "--as-service"]))
     healthy = True
     for finding in examine(place):
         print(finding, flush=True)
