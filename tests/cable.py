@@ -1,4 +1,4 @@
-"""Two network namespaces with a cable between them, and no route to anywhere else."""
+"""Network namespaces with a cable and a modem between them, and no route to anywhere else."""
 
 import json
 import os
@@ -29,21 +29,25 @@ class Cable:
     """From the server's namespace to that of one device in the field."""
 
     def __init__(self):
-        self.server, self.field = (f"fw-{end}-{secrets.token_hex(4)}" for end in ("hub", "field"))
+        names = (f"fw-{place}-{secrets.token_hex(4)}" for place in ("hub", "modem", "field"))
+        self.server, self.modem, self.field = names
 
     @classmethod
     @contextmanager
     def laid(cls):
         self = cls()
         with ExitStack() as stack:
-            for namespace in (self.server, self.field):
+            for namespace in (self.server, self.modem, self.field):
                 sh(f"ip netns add {namespace}")
                 stack.callback(sh, f"ip netns delete {namespace}")
                 sh(f"ip -n {namespace} link set lo up")
-            sh(f"ip -n {self.server} link add cable type veth peer name cable netns {self.field}")
-            for namespace, address in ((self.server, SERVER_ADDRESS), (self.field, "192.0.2.2")):
-                sh(f"ip -n {namespace} address add {address}/24 dev cable")
-                sh(f"ip -n {namespace} link set cable up")
+            sh(f"ip -n {self.modem} link add name span up type bridge")
+            ends = {"hub": (self.server, SERVER_ADDRESS), "field": (self.field, "192.0.2.2")}
+            for port, (end, address) in ends.items():
+                sh(f"ip -n {self.modem} link add {port} type veth peer name cable netns {end}")
+                sh(f"ip -n {self.modem} link set {port} up master span")
+                sh(f"ip -n {end} address add {address}/24 dev cable")
+                sh(f"ip -n {end} link set cable up")
             yield self
 
     def place(self, fleet, remote):
@@ -54,8 +58,9 @@ class Cable:
 
     def throttle(self, rate):
         """Both ways, behind as long a queue as a poor modem has."""
-        for namespace in (self.server, self.field):
-            sh(f"tc -n {namespace} qdisc replace dev cable root tbf rate {rate} burst 4k limit 1m")
+        queue = f"tbf rate {rate} burst 4k limit 1m"
+        for port in ("hub", "field"):
+            sh(f"tc -n {self.modem} qdisc replace dev {port} root {queue}")
 
     def cut(self):
         sh(f"ip -n {self.field} link set cable down")
@@ -65,6 +70,6 @@ class Cable:
 
     @property
     def uploaded(self):
-        """The bytes that have left the field."""
-        (end,) = json.loads(sh(f"ip -n {self.field} -json -stats link show cable"))
-        return end["stats64"]["tx"]["bytes"]
+        """The bytes that have reached the server."""
+        (end,) = json.loads(sh(f"ip -n {self.server} -json -stats link show cable"))
+        return end["stats64"]["rx"]["bytes"]

@@ -29,6 +29,7 @@ from server_app.nodes.transport import Arrival, Transport, explained
 ROLL_CALL_SECONDS = 0.5
 GRACE_SECONDS = 10.0  # that a quorum waits for the rest, on top of the time it took itself
 REMEMBERED_REPLIES = 8
+KEEP_WARM_SECONDS = 600.0  # a worker that idles for 1800 exits, and can then unmask nothing
 
 
 class Requests:
@@ -76,8 +77,7 @@ class Requests:
             if self.roster.retry_at.get(node, now) <= now
             and (self.to_greet is None or node in self.to_greet)
         }
-        self._greeted |= strangers
-        self._post(dict.fromkeys(sorted(strangers), Greet()))
+        self._greet(strangers)
 
     def wait_until(self, condition: Callable[[], bool], seconds: float) -> bool:
         """Greet and listen until `condition` holds. False if it still does not in the end."""
@@ -119,7 +119,7 @@ class Requests:
         waiting = set(requests) - self.transport.busy
         self._post({node: requests[node] for node in requests if node in waiting}, reply_bytes)
         resent: set[int] = set()
-        began, patience = time.monotonic(), math.inf
+        began, patience, warmed = time.monotonic(), math.inf, 0.0
         replies: dict[int, R] = {}
         while True:
             for arrival in self._listen():
@@ -137,6 +137,9 @@ class Requests:
             elapsed = time.monotonic() - began
             if not waiting:
                 break
+            if elapsed > warmed + KEEP_WARM_SECONDS and not hosting.dependable:
+                warmed = elapsed
+                self._greet(replies.keys() & self.ready.keys())
             heard = len(replies.keys() & voters)
             if _is_quorum(heard, len(voters), min(share, self.settings.quorum)):
                 self.transport.hurry(waiting, GRACE_SECONDS)
@@ -155,6 +158,8 @@ class Requests:
             for node in sorted(waiting):
                 self._fail(node, names[node], why)
             break
+        if warmed:  # a busy node would miss the next request
+            self.wait_until(lambda: not replies.keys() & self.transport.busy, 6 * GRACE_SECONDS)
         return {node: replies[node] for node in requests if node in replies}
 
     def problem_of(self, node: int) -> str:
@@ -169,6 +174,10 @@ class Requests:
         """The replies dropped since the last call."""
         dropped, self._dropped = self._dropped, []
         return dropped
+
+    def _greet(self, nodes: Set[int]) -> None:
+        self._greeted |= nodes
+        self._post(dict.fromkeys(sorted(nodes), Greet()))
 
     def _post(self, requests: Mapping[int, Request[Any]], reply_bytes: int = 0) -> None:
         """A request is encoded once for all nodes that have kept the same of its arrays."""

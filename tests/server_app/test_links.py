@@ -53,7 +53,7 @@ class Network(RealFleet):
     """A Grid and its `Link`. Each answer is padded to `answer_bytes`, and travels in parts."""
 
     def __init__(self, folder):
-        super().__init__(folder, {name: {"rows": 6} for name in "abc"})
+        super().__init__(folder, {name: {"rows": 30} for name in "abc"})
         self.now, self.answer_bytes, self.nudged = 0.5, 0, []
         self.wires, self.replies, self.objects = defaultdict(Wire), {}, {}
         self.names = {node: own.node_config["name"] for node, own in self.contexts.items()}
@@ -144,6 +144,16 @@ def test_a_sum_taken_once_waits_beyond_the_round_timeout_for_a_slow_upload(netwo
     network.wires["c"].up = SLOW
     heard, seconds = network.ask(3 * MEGABYTE, quorum=1)
     assert heard == "abc" and seconds == pytest.approx(WORK_SECONDS + 98.3, abs=SLACK)
+
+
+def test_those_who_wait_long_are_kept_warm_and_free_for_the_unmasking(network, monkeypatch):
+    requests, wires = network.requests, network.wires
+    assert requests.wait_until(lambda: len(requests.ready) == 3, 1000)
+    monkeypatch.setattr("server_app.nodes.requests.KEEP_WARM_SECONDS", 17.5)
+    wires["c"].up = SLOW
+    before = len(wires["a"].part_bytes)
+    assert network.ask(MEGABYTE, quorum=1)[0] == "abc"  # in 37 s, during the second greeting
+    assert len(wires["a"].part_bytes) == before + 3 and len(requests.ready) == 3
 
 
 def test_an_upload_that_holds_up_the_heartbeats_keeps_its_node_online(network):
