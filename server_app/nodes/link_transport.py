@@ -16,9 +16,9 @@ from server_app.nodes.transport import PULLED_BYTES, Arrival, Flight, Transport
 
 SLOWEST_LINK = 16_000  # bytes a second, which a call and its answer get on top of their lifetime
 LARGEST_PART = 1 << 20
-LARGEST_SLOW_PART = 256 << 10  # at 256 kbit/s, two take 17 s of the 30 that a request has
+LARGEST_SLOW_PART = 128 << 10  # 4 s at 256 kbit/s; a request has 30
 MANY_PARTS = 128  # the link locks its database while it registers a message's parts
-PART_SECONDS = 2.0  # two parts travel at once, and a heartbeat queued behind them has 5 s
+PART_SECONDS = 2.0  # a heartbeat that is queued behind one or two parts has 5 s
 LONGEST_SILENCE = 60.0  # of an upload; Flower waits as long for a heartbeat
 WATCH_SECONDS = 1.0
 NUDGE_SECONDS = 15.0

@@ -226,7 +226,7 @@ def test_a_large_answer_comes_in_fewer_parts_which_have_longer(network):
     network.answer_bytes = MEGABYTE
     asked = dict.fromkeys(network.names, Inquire())
     assert len(network.requests.ask(asked, reply_bytes=35 * MEGABYTE, quorum=1)) == 3
-    assert network.wires["c"].part_bytes == [256 << 10]
+    assert network.wires["c"].part_bytes == [128 << 10]
 
 
 def test_parts_fit_the_link_and_an_upload_is_fetched_about_once(network):
