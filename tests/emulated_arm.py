@@ -20,6 +20,12 @@ CPU part\t: 0xd08
 CPU revision\t: 3
 
 """
+# A node gives each message's process 30 s to start, which emulation on a busy machine misses.
+PATIENCE = (
+    "import sys; 'flower-supernode' in ''.join(sys.orig_argv[1:2]) and setattr("
+    "__import__('importlib').import_module('flwr.supercore.corestate.in_memory_corestate'), "
+    "'HEARTBEAT_DEFAULT_INTERVAL', 900)\n"
+)
 
 
 def arm_root():
@@ -59,4 +65,5 @@ def install_on_arm(bundle, venv):
     command += ["--no-index", "--no-deps", "--require-hashes", "--find-links", "wheels"]
     # Compiling all of torch takes long under emulation. Imports compile what is used.
     subprocess.run([*command, "--no-compile", "-r", "requirements.txt"], cwd=bundle, check=True)
+    (venv / "lib/python3.11/site-packages/patience.pth").write_text(PATIENCE)
     return python

@@ -54,7 +54,6 @@ def _render_templates(
         "fleet": fleet,
         "venv": venv,
         "scripts": venv / "bin",
-        "extras": "",
         "unpinned": unpinned,
         "has_weights": device.weights,
         "environment": flower_environment(device.home, venv / "bin") | tuning,

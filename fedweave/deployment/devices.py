@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from fedweave.deployment.bundle import BUNDLE_RECORD, write_bundle
+from fedweave.deployment.bundle import write_bundle
 from fedweave.deployment.keys import create_node_key, write_secret
 from fedweave.deployment.record import (
     LOOPBACK,
@@ -27,8 +27,6 @@ from fedweave.deployment.versions.store import REPORTS, VERSIONS
 from fedweave.flower.control_api import ControlApi, link_at
 from fedweave_core.errors import suggest
 from server_app.upkeep.reports import update_reports
-
-__all__ = ["BUNDLE_RECORD"]
 
 
 def add_device(folder: Path, device: DeviceSetup) -> Path:

@@ -43,7 +43,7 @@ def fleet(tmp_path_factory):
     bundle, venv = fleet.bundle(ARM), fleet.root / "venv"
     fleet.deploy("add-node", ARM, "--upgrade", "--wheels", "--platform", "aarch64", "--venv", venv)
     fleet.arm_python = install_on_arm(bundle, venv)
-    # Flower gives a process a minute to start, which is too little to compile its imports here.
+    # Compile these once, before several processes would each do it.
     modules = "flwr.supernode.cli, client_app.app, client_app.learning.training"
     output_of(fleet.arm_python, "-c", f"import {modules}", folder=fleet.root)
     fleet.services[ARM] = Service(bundle / "fedweave-node.service", fleet.root, ARM)
