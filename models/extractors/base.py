@@ -56,7 +56,7 @@ class Extractor:
 
     def identity(self) -> Any:
         """What decides the features besides the code and the options, as JSON values."""
-        if not self.modality.model or not (path := Path(self.modality.model)).exists():
+        if not self.modality.model or not weights.is_there(path := Path(self.modality.model)):
             return self.modality.model
         files = sorted(path.rglob("*")) if path.is_dir() else [path]
         return [weights.remembered(weights.file_digest, file) for file in files if file.is_file()]

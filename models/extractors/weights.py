@@ -26,6 +26,11 @@ def stored_at(name: str, models_dir: Path) -> Path:
     return models_dir / name.strip("/").replace("/", "--")
 
 
+def is_there(path: Path) -> bool:
+    """After `sudo -u`, the working folder may be closed. A model's name then means no file."""
+    return path.exists() if path.is_absolute() else os.access(path, os.F_OK)
+
+
 def model_folder(
     name: str, models_dir: Path | None, extra: str, hub_name: Callable[[str], str] = str
 ) -> Path:
@@ -33,13 +38,18 @@ def model_folder(
     local = Path(name).expanduser()
     stored = stored_at(name, models_dir) if models_dir else None
     for folder in (local, stored):
-        if folder and folder.is_dir() and (folder.is_absolute() or tensor_files(folder)):
+        if (
+            folder
+            and is_there(folder)
+            and folder.is_dir()
+            and (folder.is_absolute() or tensor_files(folder))
+        ):
             if not _is_whole(folder):
                 raise SettingsError(
                     f"The model folder {folder} needs config.json and model.safetensors."
                 )
             return folder
-    if local.is_absolute() or local.exists() or name.startswith((".", "~")):
+    if local.is_absolute() or is_there(local) or name.startswith((".", "~")):
         raise SettingsError(
             f"`model: {name}` is not a model folder{f', nor is {stored}' if stored else ''}. "
             "Give a folder with config.json and model.safetensors, a hub name or a .onnx file."
@@ -63,7 +73,7 @@ def model_file(name: str, models_dir: Path | None) -> Path:
     if models_dir:
         places.append(stored_at(name, models_dir) / Path(name).name)
     for path in places:
-        if path.is_file():
+        if is_there(path) and path.is_file():
             return path
     raise SettingsError(f"There is no model file at {' or '.join(map(str, places))}.")
 
