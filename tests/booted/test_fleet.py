@@ -11,6 +11,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from types import SimpleNamespace
 
 import pandas as pd
@@ -220,6 +221,26 @@ def test_a_failed_upgrade_leaves_the_node_running(hosts):
     assert predicts(hall)
 
 
+def upgrade(hosts, device):
+    """The hall takes the way of a device with internet, with the server's wheels for an index."""
+    name, options, variables = device.name, "--port 9100", ""
+    if name == "hall":
+        device.receive(hosts.hub.path("/srv/wheels"), "/srv/wheels")
+        options += " --no-wheels"
+        variables = "PIP_NO_INDEX=1 UV_OFFLINE=1 UV_FIND_LINKS=/srv/wheels"
+    device(f"echo '# mine' | sudo tee -a {HOME}/node.toml")
+    device(f"{AS_NODE} sh -c 'cd {HOME}/weights; find . -type f -delete; mkdir mine'")
+    before = device(KEPT)
+    hosts.hub(f"fedweave deploy add-node {name} --upgrade {options}")
+    send_bundle(hosts, name)
+    assert "FAIL" not in device(f"sudo {variables} {name}/install.sh")
+    assert device(KEPT) == before
+    assert "--port 9100" in device("systemctl show -p ExecStart fedweave-node")
+    device(f"{AS_NODE} {HOME}/venv/bin/python -Ic 'from fedweave_core.cores import UPGRADED'")
+    device(f"sudo test -d {HOME}/weights/mine")
+    assert predicts(device)
+
+
 def test_everything_is_upgraded(hosts):
     """The porch is first put as release 0.1.0 left it, and its node then sets traps for root."""
     hub, porch = hosts.hub, hosts.porch
@@ -232,21 +253,7 @@ def test_everything_is_upgraded(hosts):
     hub("pip install --quiet --no-deps --force-reinstall ./fedweave")
     hub("fedweave deploy renew && sudo fleet/install.sh")
 
-    def upgrade(device):
-        name = device.name
-        device(f"echo '# mine' | sudo tee -a {HOME}/node.toml")
-        device(f"{AS_NODE} sh -c 'cd {HOME}/weights; find . -type f -delete; mkdir mine'")
-        before = device(KEPT)
-        hub(f"fedweave deploy add-node {name} --upgrade --port 9100")
-        send_bundle(hosts, name)
-        assert "FAIL" not in device(f"sudo {name}/install.sh")
-        assert device(KEPT) == before
-        assert "--port 9100" in device("systemctl show -p ExecStart fedweave-node")
-        device(f"{AS_NODE} {HOME}/venv/bin/python -Ic 'from fedweave_core.cores import UPGRADED'")
-        device(f"sudo test -d {HOME}/weights/mine")
-        assert predicts(device)
-
-    on_each_device(hosts, upgrade)
+    on_each_device(hosts, partial(upgrade, hosts))
     porch("test ! -e /root-ran-it")
     assert porch("stat -c %U /etc/shadow /etc/systemd").split() == ["root", "root"]
     assert porch("systemctl show --value -p User fedweave-node").strip() == "fedweave"
