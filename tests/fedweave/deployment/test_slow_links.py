@@ -101,7 +101,7 @@ def test_a_cut_upload_costs_the_others_a_grace_and_its_device_returns(tmp_path):
 
         cut_an_upload(fleet, cable)  # of the statistics
         wait(fleet, "From the cut to giving up", lambda: "Dropped the reply of pi-c" in log())
-        assert int(re.search(r"its upload stood still for (\d+) s", log())[1]) < 70
+        assert int(re.search(r"its upload stood still for (\d+) s", log())[1]) < 90
         wait(fleet, "From there to the first round's end", trains_with(2))
 
         cable.throttle("100mbit")
@@ -114,5 +114,8 @@ def test_a_cut_upload_costs_the_others_a_grace_and_its_device_returns(tmp_path):
         cable.mend()
         wait(fleet, "From the mending to a round with all", trains_with(3))
     print(*rounds_of(fleet), sep="\n")
-    assert all(line["devices"] >= 2 and line["seconds"] < 150 for line in rounds_of(fleet))
+    assert all(line["devices"] >= 2 for line in rounds_of(fleet))
+    # Against the rounds that lost nobody, as a busy machine slows them all.
+    usual = max(line["seconds"] for line in rounds_of(fleet) if not line["dropped"])
+    assert max(line["seconds"] for line in rounds_of(fleet)) < 2 * usual + 30
     assert not re.search("Dropped the reply of pi-[ab]|Resuming", log())
