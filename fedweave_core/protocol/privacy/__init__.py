@@ -1,0 +1,1 @@
+"""Differential privacy, as far as devices and server must agree on it."""
