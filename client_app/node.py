@@ -13,6 +13,7 @@ from client_app.data.local_data import LocalData
 from client_app.handlers.by_request import HANDLERS, UPKEEP
 from client_app.hosting import node_hosting
 from client_app.learning.veil import RowWeights
+from client_app.privacy.guard import check_request, check_run
 from client_app.state.run_notes import note_run
 from client_app.workbench import Workbench
 from fedweave_core.errors import FedweaveError, without_data
@@ -79,6 +80,7 @@ def _answer(encoded: bytes, config: NodeConfig) -> Answer:
         return Answer(lacks_arrays=True)
     request, node = call.open(), _nodes.get(config.node_name)
     if handler := UPKEEP.get(type(request)):
+        check_request(request, config, None)
         return Answer(reply=handler(request, config))
     if node is None or (node.run, node.config) != (call.run, config):
         settings = Settings.parse(json.loads(call.settings))
@@ -95,6 +97,7 @@ class Node:
         self, run: str, settings: Settings, config: NodeConfig, lineage: Lineage | None
     ) -> None:
         check_abilities(settings, config)
+        check_run(settings, config)
         self.run, self.settings, self.config, self.lineage = run, settings, config, lineage
         self.instruction = Instruction()  # on how to split its rows
         self._followed = self.instruction  # by `_data`
@@ -110,6 +113,7 @@ class Node:
         return self._loading is not None and not self._loading.future.done()
 
     def answer(self, request: Request[Any]) -> Answer:
+        check_request(request, self.config, self.settings)
         greeting = isinstance(request, Greet)
         hurried = greeting or node_hosting(self.config).unattended
         self._keep_up(PATIENCE_SECONDS if hurried else None)

@@ -77,6 +77,8 @@ class Workbench:
         self, request: SumRequest[Any], vectors: Mapping[str, np.ndarray]
     ) -> dict[str, Addend]:
         """Devices with nothing that the model can use add nothing: zeros would hide nobody."""
+        if self.settings.is_private:  # but there, noise does, and silence would tell
+            return self._summer.contribute(request.terms, vectors)
         devices = self.data.declaration.devices
         needed: list[Split] = (
             ["train"] if all(d.samples for d in devices) else list(self.data.splits)

@@ -32,6 +32,7 @@ class LabelledFeatures:
     groups: np.ndarray  # a number for each sample's group, or else its recording, or else itself
     # Of wide tables with empty cells: each device's own means, by its number. They stay here.
     own_means: dict[str, dict[int, np.ndarray]] = field(default_factory=dict)
+    unit_weights: np.ndarray | None = None  # in a private run
 
 
 def column_means(values: np.ndarray, least: int = 1) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What a modality is: its kind, where its cells are and which extractor reads them."""
 
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -123,6 +124,21 @@ def with_sound(modalities: dict[str, Modality]) -> dict[str, Modality]:
         and (m.column or name) not in heard
         and f"{name}_sound" not in modalities
     }
+
+
+def window_overlap(modalities: Iterable[Modality]) -> int:
+    """How many of a row's windows can hold the same moment."""
+    return max(math.ceil(_strides_per_window(own) - 1e-6) for own in modalities)
+
+
+def _strides_per_window(modality: Modality) -> float:
+    def seconds(length: int | str) -> float:
+        if isinstance(length, str):
+            return float(length.removesuffix("s"))
+        return length / (modality.rate or 1) if modality.kind == "signal" else length
+
+    window, stride = modality.window, modality.stride
+    return seconds(window) / seconds(stride) if window and stride else 1.0
 
 
 def set_name(modalities: Iterable[str]) -> str:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fedweave_core.schema import Int, Schema
+from fedweave_core.schema import Float, Int, Schema
+from fedweave_core.settings import PrivacyUnit
 
 
 class NodeConfig(Schema):
@@ -20,6 +21,9 @@ class NodeConfig(Schema):
     completion_ca: Path | None = None
     completion_token_file: Path | None = None
     allow_embedding_upload: bool = False
+    privacy_limit: Float | None = Field(None, ge=0)  # epsilon, over all runs
+    privacy_unit: PrivacyUnit = "device"
+    privacy_delta: Float = Field(1e-5, gt=0, lt=1)
     partition_id: Int = Field(0, ge=0)
     num_partitions: Int = Field(1, ge=1)
 

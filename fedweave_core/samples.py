@@ -71,10 +71,12 @@ class SampleTable:
     devices: list[str] | None = None  # "" for a sample that no device owns
     groups: list[str] | None = None
     source_rows: list[int] | None = None  # the manifest row, from 0, that a window was cut from
+    overlap: int = 1  # how many windows can hold the same moment
     # The rest is filled in by fedweave, and not by a reader.
     spans: list[tuple[float, float]] | None = None  # of each window, where read for prediction
     # By signal, the rate that each sample's file showed, if it has a clock.
     recorded_rates: dict[str, list[float | None]] = field(default_factory=dict)
+    recordings: list[str] | None = None  # that a private run bounds together
     carved: frozenset[Split] = frozenset()  # the sides that nobody gave
     grouping: Grouping = "rows"
     held_out: dict[Split, HeldOut] = field(default_factory=dict)

@@ -15,6 +15,7 @@ MAX_MODALITIES = 32
 MOST_ROUNDS = 200  # when `rounds` is unset
 
 StrategyName = Literal["fedmac", "msa", "fedavg", "fedprox", "fedrs", "fedopt", "fedcor", "autofed"]
+PrivacyUnit = Literal["device", "recording", "sample"]
 
 
 class Settings(Schema):
@@ -84,6 +85,9 @@ class Settings(Schema):
     secure_sum: bool = True
     privacy_epsilon: Float | None = Field(None, ge=0.05, le=1000)
     privacy_delta: Float = Field(1e-5, gt=0, lt=1)
+    privacy_unit: PrivacyUnit = "device"
+    privacy_scores: Literal["noisy", "exact"] = "noisy"
+    privacy_version: Int = Field(2, ge=1, le=2)  # a run resumes with the one that it began with
     privacy_clip: Float | None = Field(None, gt=0)
 
     @field_validator("modalities")
@@ -131,6 +135,16 @@ class Settings(Schema):
         if self.folds and self.split_version == 1:
             raise ValueError("`folds` needs today's split. Leave `split-version` out.")
         return self
+
+    @property
+    def is_private(self) -> bool:
+        """Whether devices add noise to every sum. In a stored run of version 1, the server does."""
+        return bool(self.privacy_epsilon) and self.privacy_version > 1
+
+    @property
+    def hides_counts(self) -> bool:
+        """Whether those sums are all that is told of the samples."""
+        return self.is_private and self.privacy_scores == "noisy"
 
     @property
     def most_rounds(self) -> int:

@@ -67,7 +67,6 @@ class Solution:
     prior: np.ndarray
     singles: Mapping[str, LinearClassifier]
     sets: Mapping[tuple[str, ...], LinearClassifier]  # these have their prior in the bias
-    bounded: bool = False
 
 
 def assemble_start(spec: ModelSpec, scaling: Scaling, solution: Solution | None = None) -> Start:
@@ -86,7 +85,7 @@ def assemble_start(spec: ModelSpec, scaling: Scaling, solution: Solution | None 
     sets = [[name in members for name in names] for members in solution.sets]
     return Start(
         **scaling._asdict(),
-        bounded=np.array(solution.bounded),
+        bounded=np.array(False),
         centre=solution.centre.astype(np.float32),
         reach=scaling.reach(spec),
         prior=solution.prior.astype(np.float32),

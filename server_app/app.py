@@ -74,14 +74,19 @@ def conduct(
         if summary and is_finished(summary, settings):
             log.info("This run is finished already.")
             write_report(path)
+        elif requests.settings.is_private:
+            from server_app.privacy.run import run_privately
+
+            model, summary = run_privately(requests, folder)
+            store_results(model, summary, folder)
         else:
             tested = _train(requests, folder, on_round, current)
             if folds := [
                 _run_fold(grid, *run, on_round) for run in fold_runs(requests.settings, path)
             ]:
                 tested = with_pooled_scores(tested, folds)
-            summary = store_results(tested, folder)
-        if lineage and current:
+            store_results(tested.model, summary := tested.summary(), folder)
+        if lineage and current and not requests.settings.is_private:
             compare(requests, current, Made(folder=path, run=lineage.run))
         elif not lineage and hosting_in(summary).keeps_model:
             deliver_final_model(requests, folder)
@@ -115,7 +120,7 @@ def _run_fold(grid: Grid, settings: Settings, path: Path, on_round: OnRound | No
     with claim(path, settings, resume=True) as folder:
         of_fold = on_round and (lambda line: on_round(line | {"fold": settings.fold}))
         tested = _train(Requests(grid, settings), folder, of_fold)
-        store_results(tested, folder)
+        store_results(tested.model, tested.summary(), folder)
         return tested
 
 

@@ -22,7 +22,7 @@ from fedweave_core.stored.model_file import (
     read_stored,
 )
 from models.linear_start import Scaling
-from server_app.privacy import Budget
+from server_app.privacy.stored_runs import Budget
 from server_app.selection import UNSCORED, Candidate
 from server_app.start.statistics import Statistics
 
@@ -146,9 +146,17 @@ class Checkpoints:
         self._write("trial-start", Packet({}, dict(start)))
 
     def load_trial_start(self) -> Start | None:
-        path = self.folder / "trial-start.safetensors"
+        stored = self.load_part("trial-start")
+        return Start.model_validate(stored.arrays) if stored else None
+
+    def save_part(self, stem: str, content: Packet) -> None:
+        self._write(stem, content)
+
+    def load_part(self, stem: str) -> Packet | None:
+        """What cannot be made again."""
+        path = self.folder / f"{stem}.safetensors"
         try:
-            return Start.model_validate(read_stored(path).arrays) if path.exists() else None
+            return read_stored(path) if path.exists() else None
         except DamagedFileError as error:
             raise RunError(f"{error}. Restore it from a backup, or start a new run.") from error
 

@@ -14,12 +14,10 @@ from models.network import initial_network
 from server_app.checkpoints import Notes, Progress
 from server_app.nodes.fleet import Fleet, assemble
 from server_app.nodes.requests import Requests
-from server_app.privacy import Budget
 from server_app.run_folder import RunFolder
 from server_app.start.builder import StartBuilder
 from server_app.start.familiar import familiar_sensors
 from server_app.start.statistics import Statistics
-from server_app.strategy import cohort_size
 from server_app.sums.disclosures import Disclosures
 from server_app.sums.summation import Summation
 
@@ -44,6 +42,11 @@ class Run:
 def open_run(requests: Requests, folder: RunFolder, earlier_split: SplitChoice | None) -> Run:
     checkpoints = folder.checkpoints
     saved, statistics = checkpoints.load(), checkpoints.load_statistics()
+    if requests.settings.privacy_epsilon and not saved:
+        raise RunError(
+            "`privacy-version: 1` only resumes a run that has a checkpoint. Leave it out, and "
+            "start a new run with another --out or with `fedweave deploy refresh`."
+        )
     earlier = saved.model if saved else statistics
     fleet = assemble(requests, earlier.spec if earlier else None, folder.keep_split, earlier_split)
     disclosures = Disclosures(None if fleet.hosting.dependable else checkpoints.disclosures)
@@ -67,19 +70,17 @@ def open_run(requests: Requests, folder: RunFolder, earlier_split: SplitChoice |
 
 
 def _begin(fleet: Fleet, builder: StartBuilder, statistics: Statistics) -> Progress:
-    settings, devices, budget = fleet.settings, len(fleet.available), None
+    settings = fleet.settings
     log.info("%d classes.", len(fleet.spec.classes))
     if statistics.left_out:
         log.warning("Left out for too few samples: %.500s.", ", ".join(statistics.left_out))
-    if settings.privacy_epsilon:
-        budget = Budget.calibrate(settings, devices, cohort_size(settings, devices))
-    start = builder.first_start(statistics, budget)
+    start = builder.first_start(statistics)
     # The greeting, and the start's one journey inside a round's request.
     fleet.traffic.imagine(fleet.devices, down=sum(array.nbytes for _, array in start))
     network = initial_network(fleet.spec, settings.seed, residual=start.closed_form)
     notes = Notes(
         data=_data(fleet),
-        privacy=budget,
+        privacy=None,
         left_out=statistics.left_out,
         sums_in_start=len(statistics.sums),
     )

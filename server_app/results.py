@@ -9,11 +9,10 @@ from pydantic import BaseModel
 from fedweave_core.errors import RunError
 from fedweave_core.paths import write_atomically
 from fedweave_core.progress import log
-from fedweave_core.stored.model_file import DamagedFileError, file_hash, read_stored
+from fedweave_core.stored.model_file import DamagedFileError, StoredModel, file_hash, read_stored
 from fedweave_core.stored.run_layout import FINISHED, MODEL_FILE, SUMMARY
 from server_app.report import write_report
 from server_app.run_folder import RunFolder
-from server_app.summary import Tested
 
 _ALWAYS_IN_A_SUMMARY = {"rounds", "best_round", "simulated", "accuracy", "macro_f1"}
 
@@ -36,7 +35,7 @@ def whole_summary(folder: RunFolder) -> dict[str, Any] | None:
             read_stored(folder.path / MODEL_FILE)
         summary = _checked_summary(folder)
     except DamagedFileError as error:
-        if not folder.checkpoints.paths():
+        if not (folder.checkpoints.paths() or any(folder.checkpoints.folder.glob("noisy-*"))):
             raise RunError(
                 f"{error}, and the run has no checkpoint to make it from. Restore it from a "
                 "backup, or delete it to train again from round 1."
@@ -46,9 +45,9 @@ def whole_summary(folder: RunFolder) -> dict[str, Any] | None:
     return summary if (folder.path / MODEL_FILE).exists() else None
 
 
-def store_results(tested: Tested, folder: RunFolder) -> dict[str, Any]:
-    """Write the model, the summary and the report, and return the summary."""
-    summary, model = tested.summary(), tested.model.to_file()
+def store_results(stored: StoredModel, summary: dict[str, Any], folder: RunFolder) -> None:
+    """Write the model, the summary and the report."""
+    model = stored.to_file()
     digest, earlier = hashlib.sha256(model).hexdigest(), _finished(folder)
     is_mending = earlier and earlier.rounds == summary["rounds"]
     if earlier and is_mending and earlier.model != digest and (folder.path / MODEL_FILE).exists():
@@ -65,7 +64,6 @@ def store_results(tested: Tested, folder: RunFolder) -> dict[str, Any]:
     )
     folder.write_json(FINISHED, written.model_dump())
     write_report(folder.path)
-    return summary
 
 
 def _checked_summary(folder: RunFolder) -> dict[str, Any] | None:

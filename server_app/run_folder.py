@@ -74,9 +74,11 @@ class RunFolder:
         write_atomically(self.path / name, (json.dumps(content, indent=1) + "\n").encode())
 
     def as_begun(self, settings: Settings) -> Settings:
-        """`settings` with the run's own split version. Another would test on rows that trained."""
-        version = stored_settings(self.path).split_version
-        return settings.model_copy(update={"split_version": version})
+        """`settings` with the run's own versions. Another split would test on rows that trained."""
+        versions = stored_settings(self.path).model_dump(
+            include={"split_version", "privacy_version"}
+        )
+        return settings.model_copy(update=versions)
 
     def read_split(self) -> SplitChoice | None:
         """What the fleet holds out, if that has been chosen."""
@@ -147,8 +149,9 @@ def claim(path: Path, settings: Settings, *, resume: bool) -> Iterator[RunFolder
 
 
 def stored_settings(path: Path) -> Settings:
-    """The settings of the run in the folder. Those that name no split version have the first."""
-    return Settings.parse({"split-version": 1} | read_yaml(path / SETTINGS), str(path / SETTINGS))
+    """The settings of the run in the folder. Those that name no version have the first."""
+    first = {"split-version": 1, "privacy-version": 1}
+    return Settings.parse(first | read_yaml(path / SETTINGS), str(path / SETTINGS))
 
 
 def resumed_settings(path: Path, settings: Settings) -> Settings:

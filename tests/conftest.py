@@ -2,6 +2,7 @@ import itertools
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fedweave  # first, as it switches Flower's telemetry off
@@ -48,6 +49,13 @@ def impatient(monkeypatch):
     monkeypatch.setattr("server_app.nodes.requests.GRACE_SECONDS", 0.1)
     monkeypatch.setattr("server_app.nodes.requests.ROLL_CALL_SECONDS", 0)
     monkeypatch.setattr("server_app.nodes.roster.RETRY_SECONDS", 0)
+
+
+@pytest.fixture
+def seeded_noise(monkeypatch):
+    """So that a test does not turn on the luck of the privacy noise."""
+    stream = np.random.default_rng(0).bytes
+    monkeypatch.setattr("fedweave_core.protocol.privacy.sampler.urandom", stream)
 
 
 @pytest.fixture

@@ -53,15 +53,20 @@ def align(samples: LabelledFeatures, spec: ModelSpec, completed_trust: float) ->
     for name, completed in samples.features.completed.items():
         if name in spec.sensors:
             trust[completed, spec.modalities.index(name)] = min(completed_trust, ALMOST_ONE)
-    key = class_key(spec.classes)
-    numbers = {key(name): number for number, name in enumerate(spec.classes)}
-    names, places = np.unique(samples.labels, return_inverse=True)
-    labels = np.array([numbers.get(key(name), -1) for name in names.tolist()], int)[places]
+    labels = class_numbers(samples.labels, spec)
     unknown = int((present.any(1) & (labels < 0)).sum())
     everything = SampleArrays(
         raw, trust, labels, samples.owners, samples.digests, samples.groups, unknown
     )
     return everything.select(present.any(1) & (labels >= 0))
+
+
+def class_numbers(labels: np.ndarray, spec: ModelSpec) -> np.ndarray:
+    """-1 for a class that the model lacks."""
+    key = class_key(spec.classes)
+    numbers = {key(name): number for number, name in enumerate(spec.classes)}
+    names, places = np.unique(labels, return_inverse=True)
+    return np.array([numbers.get(key(name), -1) for name in names.tolist()], int)[places]
 
 
 def _with_own_means(samples: LabelledFeatures, spec: ModelSpec) -> Features:

@@ -12,6 +12,8 @@ from client_app.data.hosting import as_hosted, held_samples
 from client_app.data.outliers import name_faulty_rows
 from client_app.data.self_description import declare
 from client_app.hosting import node_hosting
+from client_app.privacy.guard import without_counts
+from client_app.privacy.units import unit_weights
 from fedweave_core.errors import DataError, SettingsError
 from fedweave_core.features import Features, LabelledFeatures
 from fedweave_core.node_config import NodeConfig
@@ -67,11 +69,16 @@ def gather(
         owners = held.fleet.owners[chosen]
         splits[split] = LabelledFeatures(own, labels[chosen], owners, digests, held.groups[chosen])
 
+    if settings.is_private:
+        weights = unit_weights(held, settings.privacy_unit)[rows]
+        splits = {s: replace(own, unit_weights=weights[split_of == s]) for s, own in splits.items()}
     means = own_means(splits)
     splits = {split: replace(own, own_means=means) for split, own in splits.items()}
 
     declaration = declare(held, features, splits, settings, node)
     declaration = as_hosted(declaration, held, features, splits["train"], settings, node)
+    if settings.hides_counts:
+        declaration = without_counts(declaration)
     numbers = {name: number for number, name in enumerate(held.fleet.names)}
     hosted = {device.name: numbers[device.name] for device in declaration.devices}
     return LocalData(declaration, hosted, splits)
@@ -94,6 +101,8 @@ def _check_labels(labels: list[str], settings: Settings, node: NodeConfig) -> No
             # The server reads this error, so a real device names the label in its own log only.
             log.warning("The label '%s' is not in the setting 'classes'.", label)
             private = node_hosting(node).private
+            if private and settings.is_private:  # a refusal would show that it has such a sample
+                continue
             which = "A label, which the device's log names," if private else f"The label '{label}'"
             raise SettingsError(f"{which} is not in the setting 'classes'. Add it there.")
 

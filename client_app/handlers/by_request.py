@@ -9,6 +9,7 @@ from client_app.handlers.changes import count_changes
 from client_app.handlers.compare import compare
 from client_app.handlers.deliver import deliver
 from client_app.handlers.inquire import inquire
+from client_app.handlers.noisy import noisy_sum
 from client_app.handlers.personalise import personalise
 from client_app.handlers.probe import probe
 from client_app.handlers.score import score
@@ -24,6 +25,7 @@ from fedweave_core.protocol.messages.changes import CountChanges
 from fedweave_core.protocol.messages.compare import Compare
 from fedweave_core.protocol.messages.deliver import Deliver
 from fedweave_core.protocol.messages.inquire import Inquire
+from fedweave_core.protocol.messages.noisy import SumClasses, SumHits, SumProducts, SumScales
 from fedweave_core.protocol.messages.personalise import Personalise
 from fedweave_core.protocol.messages.probe import Probe
 from fedweave_core.protocol.messages.score import ScoreModel
@@ -50,4 +52,5 @@ HANDLERS: dict[type, Callable[[Any, Workbench], Record]] = {
     Probe: probe,
     ScoreModel: score,
     Personalise: personalise,
+    **dict.fromkeys((SumScales, SumProducts, SumClasses, SumHits), noisy_sum),
 }

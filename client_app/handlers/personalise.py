@@ -15,7 +15,7 @@ from client_app.state.shelf import Shelf
 from client_app.workbench import Workbench
 from fedweave_core.metrics import score, tally
 from fedweave_core.progress import log
-from fedweave_core.protocol.messages.personalise import Personalise, Personalised
+from fedweave_core.protocol.messages.personalise import COMPARED, Personalise, Personalised
 from fedweave_core.seeds import generator
 from fedweave_core.stored.model_file import StoredModel
 from models.classifier import Classifier
@@ -53,6 +53,8 @@ def personalise(request: Personalise, bench: Workbench) -> Personalised:
         personal = personal_logits(choice.personal, spec, shared, test.raw, test.present)
         predictions = shared.argmax(1), predict_alone(choice.alone, spec, test), personal.argmax(1)
         scores[name] = np.array([score(tally(test.labels, p, len(classes))) for p in predictions])
+    if bench.settings.hides_counts:
+        scores = dict.fromkeys(request.devices, np.zeros((len(COMPARED), 3)))
     return Personalised(scores=scores)
 
 

@@ -1,6 +1,6 @@
 """Add the sums of this node's features to the fleet's."""
 
-from client_app.learning.local_sums import bounded_sums, part_weights, standard_sums
+from client_app.learning.local_sums import part_weights, standard_sums
 from client_app.workbench import Workbench
 from fedweave_core.protocol.messages.base import Contribution
 from fedweave_core.protocol.messages.statistics import SumStatistics
@@ -14,9 +14,7 @@ def statistics(request: SumStatistics, bench: Workbench) -> Contribution:
         heaviest = VEIL_RANGE if veil else bench.row_weights.heaviest
         weights = bench.weights(samples, veil).clip(max=heaviest)
         weights *= part_weights(plan, part, samples, bench.spec)
-        if plan.bounded:
-            moments = bounded_sums(part, samples, weights / heaviest)
-        else:
-            moments = standard_sums(part, samples, weights, request.mean, request.factor)
-        vectors[slot] = moments.flatten()
+        vectors[slot] = standard_sums(
+            part, samples, weights, request.mean, request.factor
+        ).flatten()
     return Contribution(addends=bench.contribute(request, vectors))

@@ -1,7 +1,5 @@
 """Sums over a node's training samples, for the fleet's start or for its own."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from client_app.data.arrays import SampleArrays, rows_by_owner
@@ -12,7 +10,6 @@ from fedweave_core.protocol.messages.census import LARGEST_FEATURE
 from fedweave_core.protocol.model_spec import ModelSpec
 from fedweave_core.protocol.moments import Moments, Part, Plan
 from fedweave_core.protocol.policy import CLIP_DEVIATIONS
-from models.linear_start import unit_rows
 
 ROWS_AT_ONCE = 8192
 FEWEST_CELLS = 3
@@ -58,30 +55,12 @@ def standard_sums(
 ) -> Moments:
     """Of features that are standardised, and clipped so that no sample can outweigh the rest."""
     mean, factor = mean[part.indices].astype(np.float64), factor[part.indices]
-
-    def standardised(features: np.ndarray) -> np.ndarray:
-        return np.clip((features - mean) * factor, -CLIP_DEVIATIONS, CLIP_DEVIATIONS)
-
-    return _sums(part, training, weights, standardised)
-
-
-def bounded_sums(part: Part, training: SampleArrays, weights: np.ndarray) -> Moments:
-    """Each device weighs at most 1, however many samples it has, and rows have length 1."""
-    weights = weights / np.bincount(training.owners)[training.owners]
-    return _sums(part, training, weights, lambda features: unit_rows(features.astype(np.float64)))
-
-
-def _sums(
-    part: Part,
-    training: SampleArrays,
-    weights: np.ndarray,
-    transform: Callable[[np.ndarray], np.ndarray],
-) -> Moments:
     groups = np.searchsorted(part.classes, training.labels)
 
     def moments(rows: np.ndarray) -> Moments:
         features = np.hstack([training.raw[rows, start:stop] for start, stop in part.columns])
-        return Moments.of(part, transform(features), groups[rows], weights[rows])
+        standard = np.clip((features - mean) * factor, -CLIP_DEVIATIONS, CLIP_DEVIATIONS)
+        return Moments.of(part, standard, groups[rows], weights[rows])
 
     rows = np.flatnonzero(weights)
     chunks = map(moments, np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1))

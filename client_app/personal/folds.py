@@ -1,12 +1,11 @@
 """Cross-validation within one device: by groups where it has several, or else by blocks."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from client_app.data.arrays import rows_by_owner
-from fedweave_core.modality import Modality
+from fedweave_core.modality import window_overlap
 from fedweave_core.protocol.model_spec import ModelSpec
 
 FOLDS = 4
@@ -14,7 +13,7 @@ FOLDS = 4
 
 def overlap(spec: ModelSpec) -> int:
     """How many later windows of a recording share steps with one window."""
-    return max(math.ceil(_strides_per_window(s.modality) - 1e-6) - 1 for s in spec.sensors.values())
+    return window_overlap(sensor.modality for sensor in spec.sensors.values()) - 1
 
 
 def has_groups_to_spare(labels: np.ndarray, groups: np.ndarray) -> bool:
@@ -58,13 +57,3 @@ def _group_folds(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def _in_stretches(count: int) -> np.ndarray:
     return np.arange(count) * FOLDS // count
-
-
-def _strides_per_window(modality: Modality) -> float:
-    def seconds(length: int | str) -> float:
-        if isinstance(length, str):
-            return float(length.removesuffix("s"))
-        return length / (modality.rate or 1) if modality.kind == "signal" else length
-
-    window, stride = modality.window, modality.stride
-    return seconds(window) / seconds(stride) if window and stride else 1.0

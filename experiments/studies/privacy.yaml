@@ -1,11 +1,11 @@
-# The cost of device-level differential privacy, for a small fleet and a large one.
+# The cost of hiding whole devices, in a fleet that is large enough for it.
 experiment: ../uci-har.yaml
-settings: {rounds: 20}
-variants:
-  no privacy: {}
-  epsilon 8: {privacy-epsilon: 8}
-  epsilon 3: {privacy-epsilon: 3}
-  epsilon 1: {privacy-epsilon: 1}
+settings:
+  devices: 2100
+  rounds: 0
+  personal: false
+  classes: [walking, upstairs, downstairs, sitting, standing, lying]
+  privacy-scores: exact
 grid:
-  devices: [105, 2100]
+  privacy-epsilon: [8, 3, 1]
 seeds: 3

@@ -10,7 +10,7 @@ from fedweave.deployment.record import read_fleet
 from fedweave.deployment.runs import RUNS, delivered, has_begun, read_summary
 from fedweave.deployment.versions import schedule
 from fedweave.deployment.versions.forgetting import delete_forgotten_runs
-from fedweave.deployment.versions.gate import contest_of, objection
+from fedweave.deployment.versions.gate import contest_of, objection, private_objection
 from fedweave.deployment.versions.history import History, PlannedRun, Version
 from fedweave.deployment.versions.store import (
     REPORTS,
@@ -116,8 +116,9 @@ class Planner:
             return
         out = self.folder / RUNS / run.name
         comparison = read_comparison(out, current.sha256) if current else None
-        if not is_finished(read_summary(out), self.settings_of(run)) or (
-            current and not comparison
+        summary, settings = read_summary(out), self.settings_of(run)
+        if not is_finished(summary, settings) or (
+            current and not (comparison or settings.is_private)
         ):
             return
         version = add_version(self.folder, history, run)
@@ -126,8 +127,10 @@ class Planner:
             version.missed = sorted(unusable.union(version.missed))
             version.contest = contest_of(comparison, current)
             version.held_back = objection(version, current, version.contest, members)
-            if history.rolled_back and not version.held_back:
-                version.held_back = f"The fleet has been rolled back to version {current.number}."
+        elif current:
+            version.held_back = private_objection(version, current, summary["privacy"], members)
+        if current and history.rolled_back and not version.held_back:
+            version.held_back = f"The fleet has been rolled back to version {current.number}."
         if version.held_back:
             log.warning("Version %d is held back. %s", version.number, version.held_back)
         else:

@@ -22,7 +22,7 @@ class Part(Record):
     # Which samples: by whether they have all the plan's `joint` modalities; or the filled-in ones.
     rows: Literal["complete", "incomplete", "all", "completed"] = "all"
     classes: list[int]  # the classes that are summed; if none, all samples as one group
-    order: Order = "covariances"  # only stored totals are of "variances"
+    order: Order = "covariances"  # only stored totals are of the others
     # Whether it also takes the complete samples that devices lend or, if it is the part for
     # completed samples, the real ones.
     borrows: bool = False
@@ -50,7 +50,6 @@ class Plan(Record):
     parts: list[Part]
     joint: list[str]
     split: Split = "train"
-    bounded: bool = False  # limit each device's share, for differential privacy
     # The share of complete samples that devices keep out of the joint part. They cover, in the
     # parts that borrow them, for a device that is alone in having incomplete samples.
     lending: float = 0.0

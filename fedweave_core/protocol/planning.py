@@ -67,14 +67,3 @@ def plan_covariances(
             if own
         ]
     return Plan(parts=parts, joint=joint)
-
-
-def plan_means(spec: ModelSpec, modalities: Sequence[str]) -> Plan:
-    """For differential privacy: class means, in which each device weighs at most 1."""
-    classes = list(range(len(spec.classes)))
-    parts = [
-        Part(modalities=[name], columns=[(own.start, own.stop)], classes=classes, order="means")
-        for name, own in spec.columns.items()
-        if name in modalities
-    ]
-    return Plan(parts=parts, joint=[], bounded=True)

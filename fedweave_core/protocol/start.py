@@ -18,7 +18,9 @@ class Start(Record):
     mean: NdArray  # D; with `factor`, the scaling of the network's input
     factor: NdArray  # D
     scaled: NdArray  # M; False where features are first normalised without data
-    bounded: NdArray  # a scalar: whether the classifiers read such normalised features too
+    bounded: (
+        NdArray  # a scalar: whether classifiers read such features too, as in some stored models
+    )
     centre: NdArray  # D; what the classifiers subtract
     reach: NdArray  # D; how far from the centre they read a feature; may be infinite
     prior: NdArray  # K; added to the sum of single classifiers

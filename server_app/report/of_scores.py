@@ -5,9 +5,12 @@ from fedweave_core.score_text import digits_for_samples, points, span
 from server_app.report.charts import heatmap
 from server_app.report.section import MAX_MAPPED_CLASSES, Section, Summary, weakest
 from server_app.scores.answers import MODELS, compared_devices
+from server_app.scores.caveats import has_noisy_scores
 
 
 def score_sections(summary: Summary) -> list[Section | None]:
+    if has_noisy_scores(summary):
+        return []
     return [
         _own_data(summary),
         _sensors(summary),

@@ -14,8 +14,8 @@ from server_app.report.of_scores import score_sections
 from server_app.report.page import write_page
 from server_app.report.section import Metrics, Summary
 from server_app.scores.answers import answers, devices_differ
-from server_app.scores.caveats import caveats
-from server_app.scores.printed import origin
+from server_app.scores.caveats import caveats, has_noisy_scores
+from server_app.scores.printed import origin, why_no_scores
 
 _BODY = """
 <div class="answers">
@@ -87,16 +87,19 @@ def _lead(summary: Summary, metrics: Metrics) -> str:
     devices = counted(len(summary["devices"]), f"{hosting_in(summary).name} devices")
     lead = f"{devices}, {len(summary['classes']):,} classes. "
     if summary["accuracy"] is None:
-        lead += "There are no scores, because no device has test samples."
+        lead += why_no_scores(summary)
+    elif has_noisy_scores(summary):
+        margin = max(filter(None, summary["privacy"]["margins"].values()))
+        lead += f"Test scores from noisy counts, which may be off by {margin:.2f}."
     else:
         lead += f"Scores on {int(summary['test_samples']):,} test samples, {origin(summary)}."
         lead += f" {interval_note(summary['intervals'])}" if "intervals" in summary else ""
-    if privacy := summary["privacy"]:
-        lead += f" Privacy spent: epsilon {privacy['epsilon']:.3g}, delta {privacy['delta']:g}."
     return lead
 
 
 def _digits(summary: Summary) -> int:
+    if has_noisy_scores(summary):
+        return 2
     return digits_for(summary["intervals"]["accuracy"]) if "intervals" in summary else 3
 
 

@@ -5,10 +5,20 @@ from typing import Any
 
 from fedweave_core.score_text import counted, named
 
+_PROTECTED = {
+    "device": "one whole device",
+    "recording": "one recording, and not a person",
+    "sample": "one sample, and not a person or a recording",
+}
+
 
 def caveats(summary: Mapping[str, Any]) -> list[str]:
-    topics = (_of_classes, _of_samples, _of_light_devices, _of_completion)
+    topics = (_of_classes, _of_samples, _of_light_devices, _of_completion, _of_privacy)
     return [sentence for topic in topics for sentence in topic(summary)]
+
+
+def has_noisy_scores(summary: Mapping[str, Any]) -> bool:
+    return (summary.get("privacy") or {}).get("scores") == "noisy"
 
 
 def _of_classes(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -59,3 +69,22 @@ def _of_completion(summary: Mapping[str, Any]) -> Iterator[str]:
             f"Completion failed on {len(failures)} of the nodes, so images stayed masked there. "
             f"{name}: {reason}"
         )
+
+
+def _of_privacy(summary: Mapping[str, Any]) -> Iterator[str]:
+    if not (privacy := summary.get("privacy")):
+        return
+    unit = privacy.get("unit", "device")
+    yield (
+        f"Privacy spent: epsilon {privacy['epsilon']:.3g}, delta {privacy['delta']:g}. "
+        f"That protects {_PROTECTED[unit]}."
+    )
+    if not has_noisy_scores(summary):
+        yield "It covers the model only. The scores and the devices' counts are exact."
+    if privacy.get("units", 0) < privacy.get("units_needed", 0):
+        yield (
+            f"The model may be mostly noise: this epsilon takes {privacy['units_needed']:,} or "
+            f"more {unit}s, and the fleet has roughly {privacy['units']:,}."
+        )
+    if missed := privacy.get("missed"):
+        yield f"The model lacks these devices, which were away or refused: {named(missed)}."

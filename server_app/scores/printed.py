@@ -14,7 +14,7 @@ from fedweave_core.score_text import (
     text_table,
 )
 from server_app.scores.answers import MODELS, Summary, answers, compared_devices, devices_differ
-from server_app.scores.caveats import caveats
+from server_app.scores.caveats import caveats, has_noisy_scores
 
 _WIDTH = 100
 _MOST_DEVICES = 20
@@ -23,9 +23,7 @@ _MOST_DEVICES = 20
 def describe(summary: Summary) -> str:
     """The scores, the answers that they give, and what they lack."""
     if summary["accuracy"] is None:
-        return "\n".join(
-            ["There are no scores, because no device has test samples.", *caveats(summary)]
-        )
+        return "\n".join([why_no_scores(summary), *caveats(summary)])
     lines = [f"Test scores {origin(summary)}:", *(f"  {line}" for line in _scores(summary))]
     for number, (question, paragraphs) in enumerate(answers(summary)):
         wrapped = [line for text in paragraphs for line in textwrap.wrap(text, _WIDTH - 2)]
@@ -34,11 +32,17 @@ def describe(summary: Summary) -> str:
     return "\n".join(lines + caveats(summary))
 
 
+def why_no_scores(summary: Summary) -> str:
+    if has_noisy_scores(summary):
+        return "There are no scores: the test samples are too few to stand out of the noise."
+    return "There are no scores, because no device has test samples."
+
+
 def origin(summary: Summary) -> str:
     """Which model the scores are of."""
     if folds := summary.get("folds"):
         return f"pooled over {len(folds)} folds (the saved model was then trained on all the data)"
-    if summary["privacy"]:
+    if summary["privacy"] and summary["rounds"]:
         return f"after round {summary['rounds']}"
     if not summary["rounds"]:
         return f"of the {summary['start']} start"
@@ -48,6 +52,12 @@ def origin(summary: Summary) -> str:
 
 
 def _scores(summary: Summary) -> Iterator[str]:
+    if has_noisy_scores(summary):
+        for key, name in (("accuracy", "accuracy"), ("macro_f1", "macro-F1")):
+            margin = summary["privacy"]["margins"][key]
+            shown = f"{share(summary[key])}, give or take {margin:.2f} of noise" if margin else ""
+            yield f"{name}  {shown or 'lost in the noise'}"
+        return
     intervals = summary.get("intervals", {})
     yield f"accuracy  {_shown(summary['accuracy'], intervals.get('accuracy'))}"
     yield f"macro-F1  {_shown(summary['macro_f1'], intervals.get('macro_f1'))}"
@@ -70,8 +80,6 @@ def _scores(summary: Summary) -> Iterator[str]:
                 samples < summary["test_samples"]
             )
             yield f"macro-F1 with {name}: {_shown(scores['macro_f1'], None)}{part}"
-    if privacy := summary["privacy"]:
-        yield f"privacy spent: epsilon {privacy['epsilon']:.3g}, delta {privacy['delta']:g}"
 
 
 def _devices(summary: Summary) -> list[str]:

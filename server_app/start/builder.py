@@ -5,13 +5,12 @@ from collections.abc import Sequence, Set
 from fedweave_core.errors import FedweaveError, RunError
 from fedweave_core.progress import log
 from fedweave_core.protocol.moments import Plan
-from fedweave_core.protocol.planning import plan_covariances, plan_means
+from fedweave_core.protocol.planning import plan_covariances
 from fedweave_core.protocol.start import Start
 from fedweave_core.samples import Split
 from models.linear_start import Scaling, Solution, assemble_start, solution_in
 from models.start_selection import Trials, choose_solution
 from server_app.checkpoints import Checkpoints
-from server_app.privacy import Budget, private_start
 from server_app.start.census import (
     CensusResult,
     Summable,
@@ -36,7 +35,6 @@ class StartBuilder:
     def __init__(self, summation: Summation, checkpoints: Checkpoints) -> None:
         self.summation, self.fleet, self.checkpoints = summation, summation.fleet, checkpoints
         self.closed_form = self.fleet.settings.start == "closed-form"
-        self.private = bool(self.fleet.settings.privacy_epsilon)
         self._founders = set(self.fleet.devices)
         self._tried: set[str] = set()
         # The start before the validation samples went into it, if they did.
@@ -46,27 +44,22 @@ class StartBuilder:
         """Find the classes, which completes the fleet's `spec`, and take the first sums."""
         fleet = self.fleet
         sums = self._summable(set(fleet.devices), fleet.spec.modalities)
-        census = take_census(self.summation, sums, measure=not self.private)
+        census = take_census(self.summation, sums, measure=True)
         classes, left_out = choose_classes(census, fleet.settings)
         fleet.spec = with_usual_values(
             fleet.spec.model_copy(update={"classes": classes}), census.scaling
         )
         statistics = Statistics(fleet.spec, census.scaling, left_out)
-        wanted = self.private or self.closed_form
-        if wanted and not self._extend(statistics, census, sums, census.scaling):
+        if self.closed_form and not self._extend(statistics, census, sums, census.scaling):
             raise RunError(
                 "The devices' statistics could not be summed; the warnings above say why. "
                 "Resume the run once they all answer, or start a new one."
             )
         return statistics
 
-    def first_start(self, statistics: Statistics, budget: Budget | None) -> Start:
+    def first_start(self, statistics: Statistics) -> Start:
         spec, scaling = self.fleet.spec, statistics.scaling
-        if budget:
-            start = private_start(
-                statistics.parts("train"), spec, budget, closed_form=self.closed_form
-            )
-        elif self.closed_form:
+        if self.closed_form:
             unsummed = [name for name in spec.modalities if name not in statistics.modalities]
             tried = final = solved_by_owners(self.fleet, unsummed, scaling.mean, ["train"])
             if tried.singles and self._spares_validation:
@@ -82,7 +75,7 @@ class StartBuilder:
     def sum_newcomers(self, statistics: Statistics, start: Start) -> None:
         """Add the devices that joined late, once there are enough to hide each other."""
         fleet, scaling = self.fleet, _scaling_of(start)
-        if not self.closed_form or self.private:
+        if not self.closed_form or fleet.settings.privacy_epsilon:
             return
         newcomers = set().union(*fleet.hosted.values()) - statistics.summed
         if newcomers <= self._tried:
@@ -115,7 +108,7 @@ class StartBuilder:
         """With a thinned panel there are so many samples that a few more change nothing."""
         fleet = self.fleet
         spared = {fleet.devices[name].declared.spares_validation for name in fleet.validators}
-        return spared == {True} and fleet.panel == 1 and self.closed_form and not self.private
+        return spared == {True} and fleet.panel == 1 and self.closed_form
 
     def _summable(self, devices: Set[str], modalities: Sequence[str]) -> list[Summable]:
         """The training samples, and the validation samples too if fedweave took them from those."""
@@ -129,8 +122,6 @@ class StartBuilder:
 
     def _plan(self, census: CensusResult, sums: Summable, scaling: Scaling) -> Plan:
         spec = self.fleet.spec
-        if self.private:
-            return plan_means(spec, sums.shared)
         measured = [name for name in sums.shared if scaling.scaled[spec.modalities.index(name)]]
         joint = sums.joint if measured == sums.shared else []
         classes = census.classes_in(sums, spec.classes, self.fleet.policy)

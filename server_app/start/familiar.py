@@ -16,7 +16,7 @@ from server_app.sums.summation import Summation, Wanted
 def familiar_sensors(
     summation: Summation, statistics: Statistics, start: Start
 ) -> dict[str, Familiar]:
-    """Of the sensors whose scaling was summed, which a sole owner's and a private run's is not."""
+    """Of the sensors whose scaling was summed, which a sole owner's is not."""
     fleet, spec, sensors = summation.fleet, summation.fleet.spec, {}
     # Without the validation samples, so that those show how far new ones lie.
     parts = [(part, sums) for part, sums in statistics.parts("train") if part.rows != "completed"]

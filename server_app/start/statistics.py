@@ -63,9 +63,7 @@ def extend_statistics(
         )
         for index, rows in enumerate(covered)
     ]
-    # Within a privacy budget they halve the signal, so only a device's own set calls for them.
-    needless = plan.bounded and all(len(holders) > 1 for holders in held.by_set.values())
-    veils = ["" if needless else own.veil for own in coverages]
+    veils = [own.veil for own in coverages]
     request = SumStatistics(
         **fleet.data_fields, plan=plan, mean=scaling.mean, factor=scaling.factor, veils=veils
     )
@@ -81,8 +79,7 @@ def extend_statistics(
     for name, total in sorted(totals.items(), key=lambda item: int(item[0])):
         parts.append(part := plan.parts[int(name)])
         moments = Moments.unflatten(part, total.values)
-        if not plan.bounded:
-            moments = moments.in_raw_units(part, scaling.mean, scaling.factor)
+        moments = moments.in_raw_units(part, scaling.mean, scaling.factor)
         vectors.append(moments.flatten())
     devices = set().union(*(total.devices for total in totals.values()))
     if summation.hides and fleet.hosting.masks and plan.split == "train":

@@ -39,6 +39,10 @@ class Disclosures:
         self.devices.update(names)
         self._unsaved |= len(self.devices) > known
 
+    def has(self, topic: str) -> bool:
+        """Whether the unmasking of such a total has ever begun."""
+        return topic in self._groups
+
     def allowed(self, topic: str, devices: Devices) -> Devices:
         """As many of `devices` as a further total may cover."""
         groups, kept = self._groups.get(topic, []), set(devices)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from fedweave_core.paths import write_atomically
 from fedweave_core.protocol.messages.changes import Changes
+from fedweave_core.protocol.privacy.spending import Spending
 
 
 class Report(BaseModel):
@@ -20,6 +21,7 @@ class Report(BaseModel):
     light: bool = False
     changes: Changes | None = None
     changes_since: str = ""  # the name of a run
+    privacy: Spending | None = None
     problem: str = ""
 
 

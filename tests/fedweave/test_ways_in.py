@@ -66,13 +66,14 @@ def holed(seed=0):
     return table.mask(np.eye(6, 7, dtype=bool)[np.arange(len(table)) // 2 % 6])
 
 
-def test_under_a_privacy_budget_no_mean_is_kept_and_no_row_is_lost(tmp_path):
-    run = fedweave.run(
-        data=holed(), label="species", privacy_epsilon=50, out=tmp_path, **QUICK | {"rounds": 1}
+def test_under_a_privacy_budget_gaps_take_noisy_means_and_no_row_is_lost(tmp_path, seeded_noise):
+    private = {"privacy_epsilon": 200, "privacy_unit": "sample", "classes": ["ash", "elm"]}
+    modalities = {"size": {"kind": "vector", "columns": "f..a"}}
+    fedweave.run(
+        data=holed(), label="species", modalities=modalities, out=tmp_path, **QUICK | private
     )
-    model = fedweave.load(run.folder)
-    assert model.stored.spec.sensors["features"].usual is None
-    assert model.evaluate(holed())["samples"] == run.summary["test_samples"] > 40
+    scores = fedweave.load(tmp_path).evaluate(holed(1))
+    assert scores["samples"] == 300 and scores["accuracy"] > 0.9
 
 
 def test_a_simulation_of_one_device_keeps_its_means(tmp_path):

@@ -82,6 +82,20 @@ def test_a_run_in_mid_run_resumes(home):
     assert metrics(run)[:2] == before and [m["round"] for m in metrics(run)] == [*range(1, 31)]
 
 
+def test_a_private_run_resumes_with_the_noise_that_it_began_with(home):
+    run = home / "private"
+    before = read_stored(max(run.glob("checkpoints/round-*")))
+    summary = fedweave.run(out=run, resume=True).summary
+    assert summary["privacy"] == before.header["notes"]["privacy"] and summary["best_round"] == 4
+    assert summary["macro_f1"] > 0.5
+    model = fedweave.load(run).stored
+    np.testing.assert_equal(
+        model.start.single_weights, before.arrays["model/foundation/single_weights"]
+    )
+    assert not np.allclose(model.models["*"], before.arrays["model/models/*"])
+    assert fedweave.run(out=run, resume=True).summary == summary
+
+
 def test_a_fleets_run_resumes_without_summing_anyone_again(home, impatient):
     job = plan_run(home / "fleet")
     assert job.out.name == "wearables-9f9ded8c"

@@ -13,6 +13,7 @@ from fedweave_core.stored.run_layout import PERSONAL_FILE
 from models.fusion import is_silent
 from server_app.light import Vetoes
 from server_app.sums.summation import Summed
+from tests.noisy import PRIVATE
 from tests.toy import RealFleet, honest, metrics, round_of
 
 pytestmark = pytest.mark.usefixtures("impatient")
@@ -43,13 +44,16 @@ def test_a_light_device_is_in_all_but_the_updates(tmp_path):
     assert (mixed.folder / "c" / "model" / PERSONAL_FILE).exists()
 
 
+def test_light_devices_add_their_own_noise(tmp_path, seeded_noise):
+    assert fleet_of(tmp_path, "ab", "c").run(**PRIVATE)["accuracy"] > 0.8
+
+
 @pytest.mark.parametrize(
     ("light", "heavy", "settings", "said"),
     [
         ("abc", "", {"rounds": None}, "Every device with training samples is light"),
         ("a", "", {}, "Every device with training samples is light"),
         ("ab", "c", {}, "Only c can train"),
-        ("ab", "c", {"privacy_epsilon": 8}, "Only c can train"),
     ],
 )
 def test_without_two_that_train_the_start_is_the_model(tmp_path, log, light, heavy, settings, said):
@@ -57,7 +61,7 @@ def test_without_two_that_train_the_start_is_the_model(tmp_path, log, light, hea
     summary = fleet.run(**settings)
     assert said in log.text and "The start is the model" in log.text
     assert summary["rounds"] == 0 and not any(getattr(r, "jobs", 0) for _, r, _ in fleet.traffic)
-    assert summary["macro_f1"] > 0.9 or summary["privacy"]
+    assert summary["macro_f1"] > 0.9
     assert (tmp_path / "a" / "model" / "model.safetensors").exists()
 
 

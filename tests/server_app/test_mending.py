@@ -6,6 +6,7 @@ import pytest
 
 import fedweave
 from fedweave_core.errors import RunError
+from tests.noisy import PRIVATE
 
 RESULTS = ("model.safetensors", "summary.json", "metrics.jsonl")
 
@@ -48,10 +49,10 @@ def test_without_checkpoints_the_damage_is_an_error(train, name):
 
 
 def test_another_model_does_not_pass_for_the_mended_one(train):
-    folder = train(privacy_epsilon=8, start="random").folder
-    damage(max(folder.glob("checkpoints/round-*")))  # so rounds repeat, with other noise
+    folder = train(**PRIVATE).folder
+    (folder / "checkpoints/noisy-classes.safetensors").unlink()  # so it gets other noise
     damage(folder / "model.safetensors")
     with pytest.raises(RunError, match="give another model"):
         fedweave.run(out=folder, resume=True)
     (folder / "model.safetensors").unlink()
-    assert fedweave.run(out=folder, resume=True).summary["rounds"] == 4
+    assert fedweave.run(out=folder, resume=True).summary["rounds"] == 0

@@ -11,6 +11,7 @@ from fedweave_core.experiment import load_settings
 from fedweave_core.protocol.messages.personalise import Personalise
 from fedweave_core.protocol.messages.score import ScoreModel
 from server_app.app import conduct
+from tests.noisy import PRIVATE
 from tests.people import MODALITIES, accuracy, person_rows
 from tests.toy import RealFleet, changed, honest
 
@@ -119,6 +120,6 @@ def test_a_large_simulation_compares_a_sample_of_its_devices(tmp_path, monkeypat
     assert (len(own_data["devices"]), own_data["fleet_devices"]) == (3, len(PEOPLE))
 
 
-def test_a_private_run_has_personal_models_too(tmp_path):
-    own_data = simulate(tmp_path, everyone(), privacy_epsilon=1, rounds=1)
+def test_a_private_run_has_personal_models_too(tmp_path, seeded_noise):
+    own_data = simulate(tmp_path, everyone(), **PRIVATE, privacy_scores="exact")
     assert own_data["personal"]["mean_accuracy"] > 0.95 > own_data["shared"]["mean_accuracy"]

@@ -6,6 +6,7 @@ import pytest
 
 import fedweave
 from client_app import node
+from client_app.handlers.train import clip_length
 from client_app.learning.evaluation import _one_modality_each
 from fedweave_core.metrics import Score
 from fedweave_core.protocol.messages.deliver import Deliver
@@ -154,3 +155,10 @@ def test_a_restarted_worker_misses_one_round(tmp_path):
     RealFleet(tmp_path, THREE, restart).run(rounds=5)
     counts = [line["devices"] for line in metrics(tmp_path / "run")]
     assert counts[0] == counts[1] == counts[-1] == 3 and counts.count(3) >= 4
+
+
+def test_a_device_cuts_its_change_to_the_limit():
+    long, short = np.float32([30, 40]), np.float32([0.2, 0])
+    assert clip_length(long, 1) and clip_length(short, 1)
+    assert [*long, *short] == pytest.approx([0.6, 0.8, 0.2, 0])
+    assert not clip_length(np.float32([np.nan]), 1) and not clip_length(np.float32([1e30]), 1)

@@ -14,6 +14,7 @@ from fedweave.deployment.runs import RUNS, finished_rounds, read_if_sound, read_
 from fedweave.deployment.versions.history import History, Version
 from fedweave.deployment.versions.store import NEWS, REPORTS, is_whole, made, read_history
 from fedweave_core.errors import RunError
+from fedweave_core.protocol.privacy.spending import Spending
 from fedweave_core.score_text import named
 from fedweave_core.stored.run_layout import FIRST_MODEL
 from server_app.run_folder import stored_settings
@@ -40,6 +41,7 @@ class DeviceStatus(BaseModel):
     macro_f1: float | None
     personal_accuracy: float | None
     changed_samples: int | None  # since the newest version
+    privacy: Spending | None  # from its own ledger
     problem: str | None
 
 
@@ -161,6 +163,7 @@ def _device(
         macro_f1=own.get("macro_f1"),
         personal_accuracy=own.get("personal_accuracy") if report.personalised else None,
         changed_samples=changes.changed if changes and counted and not changes.problem else None,
+        privacy=report.privacy,
         problem=problem or None,
     )
 

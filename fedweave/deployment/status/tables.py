@@ -6,6 +6,7 @@ from datetime import datetime
 
 from fedweave.deployment.status.facts import DeviceStatus, Status
 from fedweave.deployment.versions.history import Version
+from fedweave_core.protocol.privacy.spending import Spending
 from fedweave_core.score_text import counted, digits_for_samples, named, share
 
 _UNITS = {"days": 86400, "hours": 3600, "minutes": 60}
@@ -45,7 +46,15 @@ def device_cells(device: DeviceStatus, status: Status) -> dict[str, str]:
         "Personal": score(device.personal_accuracy, device.test_samples)
         or "yes" * device.personalised,
         "Changed samples": "" if device.changed_samples is None else f"{device.changed_samples:,}",
+        "Epsilon spent": spent(device.privacy) if device.privacy else "",
     }
+
+
+def spent(privacy: Spending) -> str:
+    """`1.45 of 3 a sample`. Each unit has an account of its own."""
+    limits = {} if privacy.limit is None else {privacy.unit: f" of {privacy.limit:g}"}
+    amounts = dict.fromkeys(limits, 0.0) | privacy.spent
+    return ", ".join(f"{own:.3g}{limits.get(unit, '')} a {unit}" for unit, own in amounts.items())
 
 
 def version_cells(version: Version, current: int | None) -> dict[str, str]:

@@ -17,9 +17,9 @@ class Gaps(NamedTuple):
 
 
 def gaps_in(run: Path) -> Gaps:
-    """A run without statistics, as with `start: random`, shows none."""
+    """A run without statistics, as with `start: random`, shows none, unless it is private."""
     if not (statistics := RunFolder(run).checkpoints.load_statistics()):
-        return Gaps(set(), set())
+        return Gaps(set((read_summary(run).get("privacy") or {}).get("missed", ())), set())
     devices = {
         device["name"]
         for device in read_summary(run)["devices"]

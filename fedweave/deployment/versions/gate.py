@@ -1,7 +1,8 @@
 """Whether a new version may replace the current one without the operator."""
 
 import math
-from collections.abc import Set
+from collections.abc import Mapping, Set
+from typing import Any
 
 from fedweave.deployment.versions.history import Contest, Version
 from fedweave_core.score_text import counted, named, share
@@ -64,5 +65,23 @@ def objection(candidate: Version, current: Version, contest: Contest, members: S
             f"The accuracy of {other} has fallen from {share(current.accuracy)} to "
             f"{share(old.accuracy)} on the present data, and this one reaches only "
             f"{share(new.accuracy)}. Check the devices' labels and sensors."
+        )
+    return ""
+
+
+def private_objection(
+    candidate: Version, current: Version, privacy: Mapping[str, Any], members: Set[str]
+) -> str:
+    """Devices compare nothing in a private run, so each version's own test score must do."""
+    other = f"version {current.number}"
+    if absent := sorted(members & current.teachers - candidate.teachers):
+        return f"It was made without {named(absent)}, which {other} has learned from."
+    if candidate.accuracy is None:
+        return "Its test samples are too few to give a score through the noise."
+    slack = MOST_SLACK + privacy["margins"]["accuracy"]
+    if (current.accuracy or 0) - candidate.accuracy > slack:
+        return (
+            f"Its accuracy is about {share(candidate.accuracy)}, where {other} had "
+            f"{share(current.accuracy)} in its own test."
         )
     return ""

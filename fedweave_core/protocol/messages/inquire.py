@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from fedweave_core.protocol.messages.base import Request
+from fedweave_core.protocol.privacy.spending import Spending
 from fedweave_core.protocol.record import Record
 
 
@@ -16,6 +17,8 @@ class Holding(Record):
     personalised: bool = False  # whether a personal model of it is there too
     light: bool = False
     problem: str = Field("", max_length=1000)  # why it did not take the model that it was given
+    privacy: Spending | None = None
+    ledger_problem: str = Field("", max_length=1000)
 
 
 class Inquire(Request[Holding]):

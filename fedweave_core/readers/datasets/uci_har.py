@@ -60,6 +60,7 @@ def read(settings: Settings) -> SampleTable:
         splits=splits,
         devices=["" if s == "test" else name for s, name in zip(splits, subjects, strict=True)],
         groups=subjects,
+        overlap=2,
     )
 
 

@@ -59,7 +59,7 @@ def read(settings: Settings) -> SampleTable:
         name: Modality(kind="signal", rate=50, channels=["x", "y", "z"], units=[unit])
         for name, unit in (("acc", "g"), ("gyro", "rad/s"))
     }
-    return SampleTable(sensors, cells, labels, splits, devices, groups, sources)
+    return SampleTable(sensors, cells, labels, splits, devices, groups, sources, overlap=2)
 
 
 def _load() -> dict[str, Any]:

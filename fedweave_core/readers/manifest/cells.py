@@ -35,15 +35,23 @@ class Cut:
 
 
 def read_and_cut(
-    sheet: Sheet, modalities: Mapping[str, Modality], numbers: Numbers, *, learn: bool
+    sheet: Sheet,
+    modalities: Mapping[str, Modality],
+    numbers: Numbers,
+    *,
+    learn: bool,
+    apart: bool = False,
 ) -> Cut:
-    """With `learn`, the data decides what the modalities leave open, such as a signal's rate."""
+    """With `learn`, the data decides what the modalities leave open, such as a signal's rate.
+
+    With `apart`, no signal's file has a say in how another is read.
+    """
     if not any(is_offered(sheet, name, modality) for name, modality in modalities.items()):
         raise DataError(
             f"{sheet.name} has none of the columns {', '.join(headings_of(modalities)):.300}. "
             f"Its headings are: {', '.join(sheet.headings):.300}"
         )
-    reader, resolved, wholes = ColumnReader(sheet), dict(modalities), {}
+    reader, resolved, wholes = ColumnReader(sheet, apart=apart), dict(modalities), {}
     for name, modality in modalities.items():
         if modality.columns:
             wholes[name] = wide_vectors(sheet, name, modality.columns, numbers)

@@ -30,10 +30,10 @@ Parsed = TypeVar("Parsed")
 class ColumnReader:
     """Reads the columns of one sheet. A file that several cells name is read once."""
 
-    def __init__(self, sheet: Sheet) -> None:
+    def __init__(self, sheet: Sheet, *, apart: bool = False) -> None:
         self._sheet = sheet
         self._find = Locator(sheet.folder).find
-        self._signals = SignalReader(self._find, sheet.where)
+        self._signals = SignalReader(self._find, sheet.where, apart=apart)
 
     def read(
         self, modality: Modality, values: list[Any], *, learn: bool

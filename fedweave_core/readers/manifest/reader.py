@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fedweave_core.errors import DataError, SettingsError
-from fedweave_core.modality import TIMED_KINDS
+from fedweave_core.modality import TIMED_KINDS, window_overlap
 from fedweave_core.progress import log
+from fedweave_core.protocol.privacy.rules import check_layout
 from fedweave_core.protocol.split_choice import Instruction
 from fedweave_core.readers.manifest.bookkeeping import (
     check_groups,
@@ -17,6 +18,7 @@ from fedweave_core.readers.manifest.cells import Cut, read_and_cut
 from fedweave_core.readers.manifest.contents import Contents
 from fedweave_core.readers.manifest.labels import check_classes, read_labels, without_stray_rows
 from fedweave_core.readers.manifest.number_columns import number_columns
+from fedweave_core.readers.manifest.private import recordings_of, split_rows
 from fedweave_core.readers.manifest.sheet import Sheet
 from fedweave_core.readers.manifest.splitting import Splitter
 from fedweave_core.readers.manifest.wide import is_offered, with_named_columns
@@ -54,7 +56,12 @@ def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | N
     if settings.split_version > 1:
         check_classes(sheet, labels, wanted.classes, is_everything=not own_device)
     numbers = number_columns(sheet, wanted.modalities.values())
-    modalities = with_named_columns(sheet, wanted.modalities, numbers)
+    if private := settings.is_private:
+        check_layout(wanted.modalities, settings)
+    # In a private run, no value has a say in which columns a range takes.
+    modalities = with_named_columns(
+        sheet, wanted.modalities, (lambda _: None) if private else numbers
+    )
     for name, modality in modalities.items():
         if not (own_device or is_offered(sheet, name, modality)):
             is_plain = modality.kind == "vector" and not modality.columns
@@ -68,7 +75,7 @@ def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | N
     elif given and groups:
         check_groups(sheet, groups, given)
 
-    cut = read_and_cut(sheet, modalities, numbers, learn=True)
+    cut = read_and_cut(sheet, modalities, numbers, learn=not private, apart=private)
     splitter = Splitter(
         sheet=sheet,
         numbers=numbers if any(modality.columns for modality in modalities.values()) else None,
@@ -82,7 +89,10 @@ def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | N
         spans=cut.spans,
         settings=settings,
     )
-    outcome, dropped_copies = splitter.split(instruction)
+    if private:
+        outcome, dropped_copies = split_rows(sheet, cut, given, groups, settings), 0
+    else:
+        outcome, dropped_copies = splitter.split(instruction)
     kept = _usable(sheet, cut, outcome.sides)
     rows = [cut.rows[i] for i in kept]
 
@@ -97,6 +107,8 @@ def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | N
         devices=per_sample(devices),
         groups=per_sample(splitter.table_groups),
         source_rows=rows,
+        overlap=window_overlap(cut.modalities.values()),
+        recordings=per_sample(recordings_of(cut, len(sheet))) if private else None,
         recorded_rates=cut.recorded_rates(rows),
         carved=outcome.carved,
         grouping="groups" if groups else "recordings" if splitter.is_cut else "rows",
@@ -104,7 +116,8 @@ def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | N
         remarks={name: remarks_about(wholes) for name, wholes in cut.wholes.items()},
         offer=outcome.offer,
     )
-    if not own_device:  # a real device may hold very little, since the others make up for it
+    # A real device may hold very little, since the others make up for it.
+    if not (own_device or private):
         tests = not settings.folds or settings.fold is not None
         _check_sides(sheet, table, has_groups=bool(groups), tests=tests)
     recordings = per_sample(splitter.recordings) if outcome.carved else None

@@ -24,10 +24,15 @@ _FILES_WORTH_A_BAR = 2000
 
 
 class SignalReader:
-    """`find` turns a cell into a path, and `where` names a row. A file is read once."""
+    """`find` turns a cell into a path, and `where` names a row. A file is read once.
 
-    def __init__(self, find: Callable[[str], Path], where: Callable[[int], str]) -> None:
-        self._find, self._where = find, where
+    Files of one layout are judged together, unless they are to be read `apart`.
+    """
+
+    def __init__(
+        self, find: Callable[[str], Path], where: Callable[[int], str], *, apart: bool = False
+    ) -> None:
+        self._find, self._where, self._apart = find, where, apart
         self._read = cache(lambda path, dialect: attempt(read_numbers, path, dialect))
         self._warn = cache(lambda warning: log.warning("%s.", warning))
 
@@ -51,7 +56,7 @@ class SignalReader:
         for file, label in zip(loaded, labels or (), strict=False):
             if isinstance(file, Numbers):
                 classes[file].add(name_key(str(label)))
-        modality, recordings = _recordings(modality, classes, learn, label_column)
+        modality, recordings = _recordings(modality, classes, learn, label_column, self._apart)
         tracks: dict[Any, Track | Unreadable] = {
             file: attempt(own.track, modality) if isinstance(own, Recording) else own
             for file, own in recordings.items()
@@ -107,10 +112,11 @@ def _recordings(
     classes: Mapping[Numbers, Collection[str]],
     learn: bool,
     label_column: str | None,
+    apart: bool,
 ) -> tuple[Modality, dict[Numbers, Recording | Unreadable]]:
     layouts: dict[object, list[Numbers]] = defaultdict(list)
     for file in classes:
-        layouts[file.columns].append(file)
+        layouts[file if apart else file.columns].append(file)
 
     def choose_for(files: list[Numbers], own: Modality) -> Choice | Unreadable:
         labels, as_typed = [classes[file] for file in files], learn and own is given

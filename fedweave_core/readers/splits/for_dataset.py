@@ -9,6 +9,7 @@ from fedweave_core.readers.splits import version_1
 from fedweave_core.readers.splits.facts import Facts
 from fedweave_core.readers.splits.folds import with_owners
 from fedweave_core.readers.splits.outcome import split_samples, what_is_held_out
+from fedweave_core.readers.splits.private import split_privately
 from fedweave_core.samples import SampleTable
 from fedweave_core.settings import Settings
 
@@ -17,6 +18,8 @@ def split_table(
     table: SampleTable, settings: Settings, instruction: Instruction | None
 ) -> SampleTable:
     """Samples with the same source row stay together, as do those of a group."""
+    if settings.is_private:
+        return split_privately(table)
     if settings.split_version == 1:
         return version_1.split_table(table)
     devices = table.devices

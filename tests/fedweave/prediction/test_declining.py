@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import fedweave
+from tests.noisy import PRIVATE
 from tests.wearable import HEADINGS, recording
 
 ACC, GYRO = HEADINGS[1:3], HEADINGS[3:]
@@ -116,6 +117,6 @@ def test_a_person_is_familiar_to_their_own_model(wrist, tmp_path):
 
 
 def test_a_private_model_tells_nothing_of_where_its_samples_lie(train, manifest):
-    model = fedweave.load(train(privacy_epsilon=5, rounds=0).folder)
+    model = fedweave.load(train(**PRIVATE).folder)
     assert not model.stored.familiar
     assert model.predict(pd.read_csv(manifest))["familiarity"].isna().all()

@@ -18,6 +18,7 @@ from fedweave_core.protocol.messages.statistics import SumStatistics
 from fedweave_core.protocol.messages.train import TALLIES, Train
 from fedweave_core.protocol.messages.trial import Trial
 from server_app.checkpoints import Checkpoints
+from tests.noisy import PRIVATE
 from tests.operated import CLASSES, OperatedFleet, append, recordings
 from tests.toy import honest
 
@@ -98,7 +99,7 @@ def test_a_few_changes_wait_for_a_week(operated):
     assert operated.history.versions[-1].cause == "3 changed samples"
 
 
-@pytest.mark.parametrize("settings", [{"refresh-hours": 0}, {"privacy-epsilon": 8, "rounds": 1}])
+@pytest.mark.parametrize("settings", [{"refresh-hours": 0}, PRIVATE])
 def test_some_fleets_refresh_only_on_request(tmp_path, impatient, settings):
     fleet = OperatedFleet(tmp_path, **settings)
     fleet.settle()

@@ -1,0 +1,1 @@
+"""A device's side of differential privacy."""

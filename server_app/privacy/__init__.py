@@ -1,0 +1,1 @@
+"""Differential privacy: a run whose every total has noise that the devices added."""
