@@ -78,7 +78,7 @@ def private_start(
         signal += own
     singles = {name: own * (2 * OWN_LOGIT / signal) for name, own in singles.items()}
     # A listed class that nobody has is all noise, and must not take the others' samples.
-    counts = np.max([pieces[0] for pieces in totals], axis=0)
+    counts = np.sum([pieces[0] for pieces in totals], axis=0) / math.sqrt(len(totals))
     prior = 2 * np.log((counts / (CLEAR * noise)).clip(LEAST_PRIOR, 1))
     return assemble_start(spec, scaling, Solution(scaling.mean, prior, singles, {}))
 

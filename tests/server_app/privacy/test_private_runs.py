@@ -65,7 +65,7 @@ def test_the_noise_does_not_follow_the_seed(train, monkeypatch):
     assert not np.allclose(starts[0].single_weights, starts[1].single_weights)
 
 
-def test_a_class_that_nobody_has_gets_weights_but_no_samples(train, manifest):
+def test_a_class_that_nobody_has_gets_weights_but_hardly_a_sample(train, manifest):
     folder = train(**PRIVATE | {"classes": [*CLASSES, "fall"]}).folder
     assert StoredModel.read(folder).start.single_weights[:, 3].all()
     assert (fedweave.load(folder).predict(manifest)["prediction"] == "fall").mean() < 0.02
