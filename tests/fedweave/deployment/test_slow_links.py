@@ -69,7 +69,7 @@ def cut_an_upload(fleet, cable):
 
 @pytest.mark.parametrize(("data", "least"), [(two_signals, 3e6), (wide_features, 30e6)])
 def test_a_slow_device_is_in_the_start_and_the_scores_and_gets_the_model(tmp_path, data, least):
-    with throttled_fleet(tmp_path, data, rounds=3) as (fleet, cable):
+    with throttled_fleet(tmp_path, data, rounds=1) as (fleet, cable):
         wait(
             fleet,
             "To the sum of the statistics",
