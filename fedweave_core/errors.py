@@ -32,7 +32,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"{error.name} is not installed. "
-            f'In the fedweave checkout, run: pip install ".[{extra}]"'
+            f'In the fedweave checkout, run: pip install ".[{extra}]"\n'
+            "For a fleet's device, make a new bundle: fedweave deploy add-node NAME --upgrade"
         ) from error
 
 

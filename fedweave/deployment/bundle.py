@@ -12,6 +12,7 @@ from fedweave.deployment.wheels import add_wheels
 from fedweave.flower.app_bundle import copy_project, project_files
 from fedweave_core.experiment import load_settings
 from fedweave_core.paths import write_atomically
+from fedweave_core.progress import log
 from models.extractors import save_weights
 
 BUNDLE_RECORD = "bundle.json"
@@ -21,6 +22,11 @@ def write_bundle(bundle: Path, fleet: FleetRecord, device: DeviceSetup) -> None:
     """Everything but the certificate and the secrets."""
     settings = load_settings(fleet.experiment)
     own = modalities_of(device, settings)
+    if not own:
+        log.warning(
+            "%s lists no `modalities`, so the device can extract only signals and vectors.",
+            fleet.experiment,
+        )
     weights = bundle / "weights" if device.weights else None
     if weights:
         weights.mkdir()

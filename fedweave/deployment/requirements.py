@@ -14,6 +14,7 @@ from fedweave_core.errors import suggest
 from fedweave_core.modality import Modality, with_sound
 from fedweave_core.settings import Settings
 from models.extractors import is_built_in
+from models.heads import is_portable, load_head
 
 _NOT_ON_EVERY_DEVICE = {"pip", "seglearn", "torch"}
 # What a plug-in is likely to import, going by the extra of its kind.
@@ -33,6 +34,11 @@ def device_requirements(
     gpu: bool,
 ) -> list[str]:
     """The lines of an unpinned requirements.txt. With `gpu`, torch may be a CUDA build."""
+    if device.light and not is_portable(load_head(settings.head)):
+        raise FleetError(
+            f"The head '{settings.head}' needs torch, which a light device lacks. Leave out "
+            "--light, or give the experiment a built-in head or a `PortableHead`."
+        )
     names = set() if device.light else {"torch"}
     own = modalities_of(device, settings)
     for name, modality in own.items():

@@ -49,6 +49,8 @@ class DeviceSetup(Schema):
         for path in (self.home, self.venv):
             if path and not path.is_absolute():
                 raise ValueError(f"'{path}' is a folder on the device, so give its absolute path.")
+        if self.venv and self.home.is_relative_to(self.venv):
+            raise ValueError(f"An upgrade replaces --venv, so it cannot hold --home {self.home}.")
         if str(self.data).startswith("~") or not str(self.data).isprintable():
             raise ValueError(
                 f"Write --data {str(self.data)!r} as a plain, full path on the device."

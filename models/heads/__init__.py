@@ -11,7 +11,7 @@ from models.heads.ops import Array, Ops
 if TYPE_CHECKING:
     from models.heads.torch_ops import Head
 
-__all__ = ["HEADS", "Head", "PortableHead", "TokenShape", "load_head", "make_head"]
+__all__ = ["HEADS", "Head", "PortableHead", "TokenShape", "is_portable", "load_head", "make_head"]
 
 HEADS = {
     "fsm": "models.heads.fsm:FSM",
@@ -58,10 +58,13 @@ def load_head(name: str) -> Any:
         return load_plugin("head", name, HEADS)
 
 
+def is_portable(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, PortableHead)
+
+
 def make_head(name: str, shape: TokenShape, ops: Ops) -> Any:
     kind = load_head(name)
-    is_portable = isinstance(kind, type) and issubclass(kind, PortableHead)
-    return kind(shape, ops) if is_portable else ops.adopt(kind(shape))
+    return kind(shape, ops) if is_portable(kind) else ops.adopt(kind(shape))
 
 
 def __getattr__(name: str) -> Any:

@@ -86,6 +86,20 @@ def test_a_device_installs_what_its_extractors_need(modality, options, expected)
     assert installed() == set(expected.split())
 
 
+def test_a_light_device_cannot_have_a_head_in_torch():
+    Path("head.py").write_text("from models.heads import Head\nclass Mine(Head): pass")
+    init({"wrist": "signal"}, head="head.py:Mine")
+    with pytest.raises(FedweaveError, match="Mine' needs torch"):
+        add("--light")
+    add()
+
+
+def test_a_data_set_without_modalities_is_warned_of(log):
+    init({}, dataset="fsdd")
+    add()
+    assert "lists no `modalities`" in log.text
+
+
 def test_a_device_without_a_camera_can_ask_for_completions():
     Path("fitted").mkdir()
     modalities = {"photo": "image", "note": "text"}
@@ -109,6 +123,7 @@ def test_a_device_without_a_camera_can_ask_for_completions():
         ("b --data s.csv --wheels --platform armv7l", "'aarch64' or 'x86_64'"),
         ("b --data s.csv --wheels --python 3.10", "as in 3.11"),
         ("b --data s.csv --with=--index-url=x", "expected a package"),
+        ("b --data s.csv --venv /opt/fedweave", "cannot hold --home"),
         ("b", "Give --data"),
         ("pie --upgrade", "Did you mean 'pi'"),
         ("pi --upgrade --wheels", "Cannot find wheels"),
