@@ -76,6 +76,8 @@ class Rounds:
                 advance(1)
         if not self._has_had_enough():
             self._forgo_rounds()
+        if self.fleet.light:  # one on a slow link has missed the rounds, and still has its veto
+            self.fleet.requests.idle_nodes()
         # This comes after the last checkpoint, so that a run made longer equals a long run.
         self.fleet.refresh()
         self._renew_start()

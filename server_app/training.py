@@ -108,7 +108,9 @@ class Training:
             if self.vetoes:
                 wanted.append(Wanted(request.harm_slot(), fleet.light, least=1))
 
-        outcome = self.summation.take(request, wanted, voters={d.node for d in cohort.values()})
+        voters = {device.node for device in cohort.values()}
+        quorum = 1 if fleet.light and not cohort else None  # the last chance for a veto
+        outcome = self.summation.take(request, wanted, quorum=quorum, voters=voters)
         for reply in outcome.replies.values():
             for device in sorted(reply.dropped.keys() & jobs.keys()):
                 fleet.requests.drop(device, reply.dropped[device][:200])

@@ -1,5 +1,7 @@
 """Fleets with light devices, which are in every sum but those of the updates."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from fedweave_core.stored.model_file import StoredModel
 from fedweave_core.stored.run_layout import PERSONAL_FILE
 from models.fusion import is_silent
 from server_app.light import Vetoes
+from server_app.nodes.requests import Requests
 from server_app.sums.summation import Summed
 from tests.noisy import PRIVATE
 from tests.toy import RealFleet, honest, metrics, round_of
@@ -127,6 +130,11 @@ def write_rings(path, seed, *, spot):
     pd.DataFrame({"label": labels, "split": splits, "point": cells}).to_csv(path, index=False)
 
 
+def recall_of_spot(summary):
+    row = np.array(summary["confusion"])[place := summary["classes"].index("spot")]
+    return row[place] / row.sum()
+
+
 @pytest.mark.parametrize("spot", [True, False])
 def test_no_blend_is_taken_that_loses_a_class_of_a_light_device(tmp_path, spot):
     fleet = fleet_of(tmp_path, "c", "ab")
@@ -135,10 +143,25 @@ def test_no_blend_is_taken_that_loses_a_class_of_a_light_device(tmp_path, spot):
     summary = fleet.run(modalities={"point": "vector"}, rounds=12)
     model = StoredModel.read(tmp_path / "run")
     if spot:
-        row = np.array(summary["confusion"])[place := summary["classes"].index("spot")]
-        assert row[place] > 0.8 * row.sum()
+        assert recall_of_spot(summary) > 0.8
     else:
         assert summary["macro_f1"] > 0.85 and not is_silent(model.spec, *model.models.values())
+
+
+def test_a_light_device_too_slow_for_the_rounds_is_heard_at_the_end(tmp_path, monkeypatch):
+    def lag(name, request, answer):
+        return None if name == "c" and getattr(request, "jobs", None) else answer
+
+    def expire(requests, wait=Requests.idle_nodes):
+        for flight in requests.transport._pending.values():
+            flight.lifetime = -math.inf
+        return wait(requests)
+
+    monkeypatch.setattr(Requests, "idle_nodes", expire)
+    fleet = fleet_of(tmp_path, "c", "ab", lag)
+    for seed, name in enumerate("abc"):
+        write_rings(tmp_path / f"{name}.csv", seed, spot=name == "c")
+    assert recall_of_spot(fleet.run(modalities={"point": "vector"}, rounds=12)) > 0.8
 
 
 def test_a_class_is_lost_by_two_samples_and_five_points():
