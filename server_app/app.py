@@ -97,6 +97,8 @@ def _train(
     requests: Requests, folder: RunFolder, on_round: OnRound | None, current: Made | None = None
 ) -> Tested:
     """Where devices have a `current` model, they get nothing that has not been compared with it."""
+    if requests.settings.privacy_unit != "device":
+        log.warning("This run is not private: `privacy-unit` needs `privacy-epsilon`.")
     requests.greet()  # the nodes read their data while torch loads here
     from server_app.opening import open_run
     from server_app.rounds import Rounds

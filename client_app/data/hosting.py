@@ -37,7 +37,7 @@ def held_samples(
     """A simulation's node sees every device's rows, so it needs no `instruction`."""
     if node.data:
         own = settings.model_copy(update={"data": node.data})
-        table = read_samples(own, own_device=True, instruction=instruction)
+        table = read_samples(own, own_device=True, instruction=instruction, device=node.node_name)
         everything = np.ones((len(table), len(table.modalities)), bool)
         fleet = Partition([node.node_name], np.zeros(len(table), int), everything)
         return HeldSamples(table, fleet, np.arange(len(table)), _groups(table), simulated=False)

@@ -31,11 +31,15 @@ DATASETS = {
 
 
 def read_samples(
-    settings: Settings, *, own_device: bool = False, instruction: Instruction | None = None
+    settings: Settings,
+    *,
+    own_device: bool = False,
+    instruction: Instruction | None = None,
+    device: str = "",
 ) -> SampleTable:
     """The samples that `settings` names, with every modality resolved.
 
-    With `own_device`, `data` is one real device's manifest, which may lack some modalities.
+    With `own_device`, `data` is the manifest of a real `device`, and may lack some modalities.
     It is split by the fleet's `instruction`, or else as before the fleet has chosen.
     """
     instruction = (instruction or Instruction()) if own_device else None
@@ -43,7 +47,8 @@ def read_samples(
     if is_manifest(settings) or (own_device and is_table):
         from fedweave_core.readers.manifest.reader import read_manifest, sheet_of
 
-        return read_manifest(sheet_of(settings, own_device=own_device), settings, instruction)
+        sheet = sheet_of(settings, own_device=own_device)
+        return read_manifest(sheet, settings, instruction, device)
 
     from fedweave_core.readers.splits.for_dataset import split_table
 

@@ -69,7 +69,7 @@ class SumScales(FeatureSum):
     @property
     def sizes(self) -> list[list[int]]:
         return [
-            [1, len(LENGTH_BINS), own.features, own.features, len(own.modality.columns or ())]
+            [1, len(LENGTH_BINS), *[own.features] * 2, own.features if own.modality.columns else 0]
             for own in self.spec.sensors.values()
         ]
 

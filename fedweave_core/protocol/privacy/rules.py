@@ -6,11 +6,13 @@ from fedweave_core.errors import SettingsError
 from fedweave_core.modality import TIMED_KINDS, Modality
 from fedweave_core.settings import Settings
 
+LEAST_DELTA = 1e-20  # at the least epsilon, the sampler can still draw the noise for it
+
 
 def check_private(settings: Settings, *, real: bool = False) -> None:
     """Raises SettingsError for whatever the guarantee would not cover."""
     problems = {
-        "List the `classes`: found in the data, they would show a rare one. `fedweave data` "
+        "List the `classes`: found in the data, they would show a rare one. `fedweave inspect` "
         "prints the labels": not settings.classes,
         "Leave `secure-sum` on: without it, each device has only its own share of the noise": (
             not settings.secure_sum
@@ -22,6 +24,7 @@ def check_private(settings: Settings, *, real: bool = False) -> None:
         "Leave `completion` out: the budget does not cover what it sends": (
             settings.completion.method != "mask"
         ),
+        f"Raise `privacy-delta` to {LEAST_DELTA:g} or more": settings.privacy_delta < LEAST_DELTA,
         "Leave `privacy-scores: exact` out: it is for simulations": (
             real and settings.privacy_scores == "exact"
         ),
@@ -39,7 +42,7 @@ def check_layout(modalities: Mapping[str, Modality], settings: Settings) -> None
         if modality.kind == "signal" and not (modality.rate and modality.channels):
             raise SettingsError(
                 f"With `privacy-epsilon`, give '{name}' its `rate` and `channels`. "
-                "Without it, `fedweave data` prints what the files have."
+                "Without it, `fedweave inspect` prints what the files have."
             )
         if "*" in (modality.columns or ()):
             raise SettingsError(

@@ -17,7 +17,7 @@ from fedweave_core.readers.signals.recording import Track
 from fedweave_core.readers.splits.facts import connect
 from fedweave_core.readers.splits.outcome import Outcome
 from fedweave_core.readers.splits.private import private_sides
-from fedweave_core.samples import MediaFile, Split
+from fedweave_core.samples import MediaFile, Split, Unreadable
 from fedweave_core.settings import Settings
 
 _TOUCHING = 1e-6  # rows that only meet do not overlap
@@ -30,23 +30,39 @@ def recordings_of(cut: Cut, rows: int) -> list[str]:
 
 
 def split_rows(
-    sheet: Sheet, cut: Cut, given: list[Split] | None, groups: list[str] | None, settings: Settings
+    sheet: Sheet,
+    cut: Cut,
+    given: list[Split] | None,
+    groups: list[str] | None,
+    devices: Sequence[str],
+    settings: Settings,
 ) -> Outcome:
-    """A row's group decides its side, or else its own cells do."""
+    """A row's group decides its side, or else its device and its own cells do."""
     if settings.privacy_unit == "sample":
         _check_rows_apart(sheet, cut)
-    sides = private_sides(given, [] if given else _names(sheet, cut, groups))
+    sides = private_sides(given, [] if given else _names(sheet, cut, groups, devices))
     return Outcome([sides[row] for row in cut.rows], frozenset(() if given else ["test"]))
 
 
-def _names(sheet: Sheet, cut: Cut, groups: Sequence[str] | None) -> list[str]:
-    """A file counts by its name, since a log that grows must not move its earlier rows."""
-    blanks, columns = [""] * len(sheet), Contents(cut.wholes).digests
+def _names(
+    sheet: Sheet, cut: Cut, groups: Sequence[str] | None, devices: Sequence[str]
+) -> list[str]:
+    """A file counts by its name, since a log that grows must not move its earlier rows.
+
+    Without the device's name, every device's `walk.csv` would be on the same side.
+    """
+    # Why a cell is unreadable names its line, which the rows above it decide.
+    readable: dict[str, list[Whole]] = {
+        name: [None if isinstance(cell, Unreadable) else cell for cell in cells]
+        for name, cells in cut.wholes.items()
+    }
+    blanks, columns = [""] * len(sheet), Contents(readable).digests
     for name, modality in cut.modalities.items():
         if modality.kind in TIMED_KINDS:
             cells = zip(sheet.column(modality.column or name) or blanks, columns[name], strict=True)
             columns[name] = [cell if isinstance(cell, str) else digest for cell, digest in cells]
-    rows = zip(groups or blanks, sheet.text("start") or blanks, *columns.values(), strict=True)
+    starts = sheet.text("start") or blanks
+    rows = zip(groups or blanks, devices, starts, *columns.values(), strict=True)
     return [name_key(group) or "".join(cells) for group, *cells in rows]
 
 

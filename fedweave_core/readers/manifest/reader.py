@@ -22,7 +22,7 @@ from fedweave_core.readers.manifest.private import recordings_of, split_rows
 from fedweave_core.readers.manifest.sheet import Sheet
 from fedweave_core.readers.manifest.splitting import Splitter
 from fedweave_core.readers.manifest.wide import is_offered, with_named_columns
-from fedweave_core.readers.names import heading_key, label_key
+from fedweave_core.readers.names import heading_key, label_key, name_key
 from fedweave_core.readers.signals.remarks import remarks_about
 from fedweave_core.readers.sources.opening import open_source
 from fedweave_core.readers.sources.wanted import Wanted, headings_of
@@ -49,8 +49,10 @@ def sheet_of(settings: Settings, *, own_device: bool = False) -> Sheet:
     return sheet if settings.split_version == 1 else without_stray_rows(sheet, wanted.classes)
 
 
-def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | None) -> SampleTable:
-    """The sheet's labelled samples. With an `instruction`, they are one device's."""
+def read_manifest(
+    sheet: Sheet, settings: Settings, instruction: Instruction | None, device: str = ""
+) -> SampleTable:
+    """The sheet's labelled samples. With an `instruction`, they are those of one `device`."""
     own_device, wanted = instruction is not None, Wanted.by_settings(settings)
     labels = read_labels(sheet, wanted.classes, label_key(settings))
     if settings.split_version > 1:
@@ -90,7 +92,8 @@ def read_manifest(sheet: Sheet, settings: Settings, instruction: Instruction | N
         settings=settings,
     )
     if private:
-        outcome, dropped_copies = split_rows(sheet, cut, given, groups, settings), 0
+        owners = list(map(name_key, devices or [device] * len(sheet)))
+        outcome, dropped_copies = split_rows(sheet, cut, given, groups, owners, settings), 0
     else:
         outcome, dropped_copies = splitter.split(instruction)
     kept = _usable(sheet, cut, outcome.sides)

@@ -50,10 +50,17 @@ def test_the_bound_is_not_wasted():
         assert 0.94 < np.linalg.norm(summand(request, one)) <= ONE
 
 
-def read(folder, rows, real=True, **overrides):
+def test_an_extractor_may_change_a_wide_tables_width():
+    wide = spec(widths={"ankle": 2})
+    wide.sensors["ankle"] = SPEC.sensors["ankle"].model_copy(update={"features": 2})
+    one = Weighted(np.float32([[3, 1]]), np.ones((1, 1), bool), np.array([1]), np.ones(1))
+    assert 0.9 < np.linalg.norm(summand(noisy_requests(wide)["scale-1"], one)) <= ONE
+
+
+def read(folder, rows, real=True, name="a", **overrides):
     rows.to_csv(path := folder / "rows.csv", index=False)
     settings = load_settings(None, PRIVATE | {"data": path} | overrides)
-    return gather(settings, NodeConfig(data=path if real else None, name="a")), settings
+    return gather(settings, NodeConfig(data=path if real else None, name=name)), settings
 
 
 def moved(folder, rows, gone, **options):
@@ -87,6 +94,12 @@ def test_a_faulty_row_moves_no_gap_and_no_side_of_the_others(tmp_path, row):
     assert 0.9 < moved(tmp_path, rows, rows.index == row, **WIDE) <= ONE
 
 
+def test_a_row_with_an_unreadable_cell_keeps_its_side_when_its_line_changes(tmp_path):
+    rows = pd.DataFrame({"a": range(120), "b": ["1 2", "3 4", "5 nan"] * 40, "label": CLASSES * 40})
+    modalities = {"a": "vector", "b": "vector"}
+    assert moved(tmp_path, rows, rows.index == 0, modalities=modalities) <= ONE
+
+
 def test_a_label_that_is_not_listed_leaves_no_trace(tmp_path):
     rows = table()
     rows.loc[7, "label"] = "fall"
@@ -116,6 +129,15 @@ def test_the_rows_of_one_file_are_bounded_together(tmp_path, file):
     gone = rows["hum"] == file
     assert 0.3 < moved(tmp_path, rows, gone, privacy_unit="recording", **options) <= ONE
     assert moved(tmp_path, rows, gone, **options) > 2  # a sample is not a recording
+
+
+def test_devices_whose_files_have_the_same_names_hold_out_different_ones(tmp_path):
+    rows, options = stretches(tmp_path), {"modalities": {"hum": SIGNAL}}
+    held = [read(tmp_path, rows, name=name, **options)[0].splits["test"] for name in "pqr"]
+    assert not set.intersection(*(set(own.digests) for own in held))
+    fleet = pd.concat([rows.assign(device=name) for name in "pqr"])
+    simulated = read(tmp_path, fleet, real=False, privacy_unit="recording", **options)[0]
+    assert list(simulated.splits["test"].digests) == [d for own in held for d in own.digests]
 
 
 def test_a_moment_weighs_one_however_many_windows_hold_it(tmp_path):

@@ -10,6 +10,8 @@ from client_app.node import release
 from fedweave.flower.in_process import InProcessGrid
 from fedweave_core.errors import RunError, SettingsError
 from fedweave_core.experiment import load_settings
+from fedweave_core.protocol.privacy.noise import Noise
+from fedweave_core.protocol.privacy.rules import LEAST_DELTA
 from fedweave_core.settings import Settings
 from fedweave_core.stored.model_file import StoredModel, read_stored
 from server_app.app import conduct
@@ -122,6 +124,7 @@ def test_too_few_samples_are_named(train):
         ({"modalities": {"wrist": {"kind": "vector", "columns": "*"}}}, "name the `columns`"),
         ({"modalities": {"a": {"kind": "audio", "window": 1}, "b": "text"}}, "repeats its 'b'"),
         ({"privacy_unit": "device", "privacy_epsilon": 3}, "`privacy-unit: sample` works"),
+        ({"privacy_delta": 1e-200}, "Raise `privacy-delta`"),
         ({"privacy_version": 1}, "only resumes"),
     ],
 )
@@ -129,6 +132,17 @@ def test_what_the_guarantee_would_not_cover_is_refused(train, tmp_path, settings
     with pytest.raises((SettingsError, RunError), match=message):
         train(**PRIVATE | settings)
     assert not (tmp_path / "run0").exists()
+
+
+def test_the_most_noise_that_the_settings_allow_can_be_drawn():
+    plan = Plan.of(Settings(privacy_epsilon=0.05, privacy_delta=LEAST_DELTA))
+    noise = Noise(rho=min(map(plan.cost, STEPS)), shares=shares_of(4))
+    assert noise.added_to(np.zeros(3), devices=4).all()
+
+
+def test_a_unit_without_an_epsilon_is_said_to_protect_nothing(train, log):
+    assert train(privacy_unit="sample", rounds=0).summary["privacy"] is None
+    assert "This run is not private" in log.text
 
 
 def test_a_stored_runs_server_still_adds_its_noise():
