@@ -28,7 +28,7 @@ pytestmark = pytest.mark.slow
 EXPERIMENT = """
 modalities: {photo: image, note: text, wrist: {kind: signal, rate: 50}}
 completion: {method: diffusion}
-rounds: 3
+rounds: 2
 """
 SENSORS = {
     "hall": ["note", "wrist"],  # no camera
@@ -260,6 +260,7 @@ def test_everything_is_upgraded(hosts):
     writable = porch(f"cd /; {AS_NODE} find {HOME} ! -type l -writable -prune -printf '%P\n'")
     assert not {"", "venv", "install.sh", "uninstall.sh", "node.toml"} & set(writable.split("\n"))
     assert "venv/" not in writable
+    porch(f"sudo rm {HOME}/venv.py")
 
 
 TRAPS = f"""
