@@ -258,7 +258,7 @@ def test_everything_is_upgraded(hosts):
     assert porch("stat -c %U /etc/shadow /etc/systemd").split() == ["root", "root"]
     assert porch("systemctl show --value -p User fedweave-node").strip() == "fedweave"
     writable = porch(f"cd /; {AS_NODE} find {HOME} ! -type l -writable -prune -printf '%P\n'")
-    assert not {"", "venv", "install.sh", "uninstall.sh", "node.toml"} & set(writable.split("\n"))
+    assert not {"", "venv", "install.sh", "uninstall.sh", "node.toml"} & set(writable.splitlines())
     assert "venv/" not in writable
     porch(f"sudo rm {HOME}/venv.py")
 
