@@ -92,7 +92,9 @@ def doctor(
             metavar="[PATH]", help="A device's folder, a fleet folder or an experiment."
         ),
     ] = Path(),
-    as_service: Annotated[bool, typer.Option("--as-service", hidden=True)] = False,
+    as_service: Annotated[
+        bool, typer.Option("--as-service", hidden=True, help="Already in the sandbox.")
+    ] = False,
 ) -> None:
     """Check this machine, and name the remedy for each fault."""
     from fedweave.deployment.doctor import examine

@@ -22,5 +22,5 @@ def test_help_describes_every_parameter_once_and_without_escapes(words, command)
         hint = get_type_hints(command.callback, include_extras=True)[parameter.name]
         description = hint.__metadata__[0].help
         assert description, f"{parameter.name} has no description"
-        assert result.stdout.count(f"  {description}") == 1
+        assert result.stdout.count(f"  {description}") == (not getattr(parameter, "hidden", False))
     assert result.stdout.count("required]") == sum(p.required for p in command.params)

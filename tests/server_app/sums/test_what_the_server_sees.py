@@ -143,7 +143,7 @@ def test_no_vector_or_class_name_of_a_device_can_be_read(tmp_path, secrets, stra
     assert not any(name.encode() in received for name in summary["classes"])
     fields = {field for _, _, answer in fleet.traffic for field in answer.reply}
     scores = {"scores", "owners", "moments", "macro_f1", "unscored"}
-    holding = {"name", "sha256", "personalised", "problem"}
+    holding = {"name", "sha256", "personalised", "problem", "light", "privacy", "ledger_problem"}
     assert fields == {"addends", "dropped", "seeds", *holding, *scores}
 
 
